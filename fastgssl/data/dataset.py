@@ -1,18 +1,29 @@
 """What every reader returns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from torch import Tensor
 
+Task = Literal["classes", "regression", "multilabel"]
+
 
 class DataError(ValueError):
-    """The data cannot be used as given. The message names the file, the cause and the fix."""
+    """The data cannot be used as given. The message names the file, the cause and the fix.
+
+    >>> issubclass(DataError, ValueError)
+    True
+    """
 
 
 @dataclass(frozen=True)
 class Split:
-    """Rows to fit a probe on, to choose its strength on, and to score it on, as int64 indices."""
+    """Rows to fit a probe on, to choose its strength on, and to score it on, as int64 indices.
+
+    >>> Split(*torch.arange(6).split([3, 1, 2])).test
+    tensor([4, 5])
+    """
 
     train: Tensor
     validation: Tensor
@@ -23,14 +34,30 @@ class Split:
 class FeatureSchema:
     """What the columns of `x` mean, so that new data can be lined up with a trained model.
 
-    `kind` is "given" for features that came with the data, "indicators" where those mark
-    categories that other data may lack, or else the default that was used: "identity", "degree"
-    or "constant". `columns` names the columns, where they have names.
+    Attributes:
+        kind: "given" for features that came with the data, "indicators" where those mark
+            categories that other data may lack, or else the default that was used: "identity",
+            "degree" or "constant".
+        columns: the names of the columns, where they have names.
+        encoding: as JSON, how each column of a node table became numbers.
+        edge_columns: the names of the columns of `edge_attr`, where they have names.
+        sides: the names of a bipartite graph's two kinds of node.
+
+    >>> FeatureSchema(kind="given", width=2, columns=["age", "height"]).columns
+    ('age', 'height')
     """
 
     kind: str
     width: int
     columns: tuple[str, ...] | None = None
+    encoding: str | None = field(default=None, repr=False)
+    edge_columns: tuple[str, ...] | None = None
+    sides: tuple[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, list):  # As JSON gives a tuple back.
+                object.__setattr__(self, name, tuple(value))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,18 +68,27 @@ class Dataset:
         x: [N, F] features, not normalised: float32, dense or sparse CSR.
         edge_index: [2, E] int64 sources and targets. An undirected edge appears both ways.
         edge_weight: [E] float32.
-        edge_attr: [E, A] float32, such as one-hot bond types.
+        edge_attr: [E, A] float32, such as one-hot bond types, named by `edge_columns`.
         batch: [N] int64, the graph of each node of a set. Nodes and edges are grouped by graph.
         num_graphs: how many graphs `batch` indexes; None for one graph.
         ids: one for each node, or for each graph of a set. None numbers them from 0.
         node_ids: one for each node of a set. None numbers them from 0.
+        sides: the names of a bipartite graph's two kinds of node. An id is then its side's name,
+            a colon and the id as typed.
         labels: int64 classes from 0, in the order of `ids`; -1 is "no label".
         classes: the text of each class.
-        split: indices into `labels`, where the data comes with a split.
+        targets: [rows, T] float32, in place of `labels`: measurements if `task` is "regression",
+            or 0 and 1 if it is "multilabel". NaN is "no value". `target_names` names the columns.
+        labels_on_nodes: the labels, targets and split of a set are its nodes', not its graphs'.
+        split: indices into `labels` or `targets`, where the data comes with a split.
         replaced_x: the data's own features, where default ones took their place.
         memory_mapped: `x` is dense, of any float dtype, and backed by its file. Index its rows;
             do not copy it whole.
         notices: what a reader assumed or left out, to be shown to the user.
+
+    >>> dataset = Dataset(x=torch.ones(3, 2), edge_index=torch.tensor([[0, 1], [1, 0]]))
+    >>> dataset.num_nodes, dataset.num_features, dataset.noting("Made by hand.").notices
+    (3, 2, ('Made by hand.',))
     """
 
     x: Tensor
@@ -71,14 +107,31 @@ class Dataset:
     replaced_x: Tensor | None = None
     memory_mapped: bool = False
     notices: tuple[str, ...] = ()
+    edge_columns: tuple[str, ...] | None = None
+    sides: tuple[str, str] | None = None
+    targets: Tensor | None = None
+    target_names: tuple[str, ...] | None = None
+    task: Task = "classes"
+    labels_on_nodes: bool = False
+    # Encodes the node table again, as a trained model's was.
+    _encode: Callable[["Dataset", FeatureSchema], "Dataset"] | None = field(
+        default=None, repr=False, compare=False
+    )
 
     @property
     def num_nodes(self) -> int:
+        """The rows of `x`."""
         return self.x.shape[0]
 
     @property
     def num_features(self) -> int:
+        """The columns of `x`."""
         return self.x.shape[1]
+
+    @property
+    def labelled(self) -> bool:
+        """Whether there are `labels` or `targets` to score on."""
+        return self.labels is not None or self.targets is not None
 
     def noting(self, *notices: str) -> "Dataset":
         """The same data with more notices."""

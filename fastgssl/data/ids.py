@@ -75,3 +75,22 @@ def no_match(path: Path, given: Sequence[str], wanted: Sequence[str], noun: str)
         f"no id in {path} ({listing(given)}) is one of the {noun}s' ({listing(wanted)}); "
         "rows are matched by id as typed, and --id-column names the column of ids"
     )
+
+
+def second_side(ids: Sequence[str], sides: Sequence[str]) -> np.ndarray:
+    """Whether each node of a bipartite graph is of the second kind."""
+    return np.array([name.startswith(f"{sides[1]}:") for name in ids], bool)
+
+
+def with_sides(
+    names: Iterable[str], known: Collection[str], sides: Sequence[str] | None
+) -> list[str]:
+    """`names`, each with its side in front if it lacks one and only one side has it."""
+
+    def completed(name: str) -> str:
+        found = [full for side in sides or () if (full := f"{side}:{name}") in known]
+        if len(found) > 1 and name not in known:
+            raise DataError(f"{quoted(name)} is on both sides: write {' or '.join(found)}")
+        return name if name in known or not found else found[0]
+
+    return [*map(completed, names)] if sides else list(names)

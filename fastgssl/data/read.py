@@ -19,6 +19,7 @@ from fastgssl.data.points import read_digits, with_nearest_neighbours, without_e
 from fastgssl.data.public.download import named_folder
 from fastgssl.data.public.folders import dataset_home, read_folder
 from fastgssl.data.public.tu import read_tu_zip
+from fastgssl.data.pyg import from_pyg
 
 PathLike = str | os.PathLike[str]
 
@@ -173,3 +174,11 @@ def _grouped(dataset: Dataset) -> Dataset:
         batch=batch,
         node_ids=[node_ids[node] for node in nodes.tolist()],
     )
+
+
+def as_dataset(data: Any, schema: FeatureSchema | None = None) -> Dataset:
+    """Whatever `fit` and `embed` take, lined up with `schema` if there is one."""
+    dataset = data if isinstance(data, Dataset) else from_pyg(data)
+    if schema is None or dataset.schema in (None, schema):
+        return dataset
+    return line_up(dataset, schema)
