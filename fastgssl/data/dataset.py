@@ -37,7 +37,7 @@ class FeatureSchema:
     Attributes:
         kind: "given" for features that came with the data, "indicators" where those mark
             categories that other data may lack, or else the default that was used: "identity",
-            "degree" or "constant".
+            "positions", "degree" or "constant".
         columns: the names of the columns, where they have names.
         encoding: as JSON, how each column of a node table became numbers.
         edge_columns: the names of the columns of `edge_attr`, where they have names.
@@ -82,6 +82,7 @@ class Dataset:
         labels_on_nodes: the labels, targets and split of a set are its nodes', not its graphs'.
         split: indices into `labels` or `targets`, where the data comes with a split.
         replaced_x: the data's own features, where default ones took their place.
+        placeholder_features: there are no features, and nobody chose the default ones in `x`.
         memory_mapped: `x` is dense, of any float dtype, and backed by its file. Index its rows;
             do not copy it whole.
         notices: what a reader assumed or left out, to be shown to the user.
@@ -113,6 +114,7 @@ class Dataset:
     target_names: tuple[str, ...] | None = None
     task: Task = "classes"
     labels_on_nodes: bool = False
+    placeholder_features: bool = False
     # Encodes the node table again, as a trained model's was.
     _encode: Callable[["Dataset", FeatureSchema], "Dataset"] | None = field(
         default=None, repr=False, compare=False

@@ -15,7 +15,15 @@ from fastgssl.data.dataset import DataError, Dataset, FeatureSchema
 from fastgssl.data.limits import check_memory, check_shape
 from fastgssl.data.wording import counted, listing, some
 
-DEFAULTS = ("identity", "degree", "constant")
+_MEANINGS = {
+    "identity": "a one-hot vector of its id",
+    "positions": "its position in the graph, computed from the edges",
+    "degree": "a one-hot vector of its degree",
+    "constant": "the constant 1",
+}
+DEFAULTS = tuple(_MEANINGS)
+_BY_ID = ("identity", "positions")  # A model holds the positions, and looks them up by id.
+_NO_FEATURES = "No features were given, so"
 CATEGORY_MARK = " = "  # In the name of an indicator column, as in "label 1 = 7".
 MAX_IDENTITY_NODES = 100_000
 _SPARSE_FROM_WIDTH = 128
@@ -135,35 +143,37 @@ def _selector(picks: np.ndarray, count: int) -> sp.csr_array:
 
 def with_default_features(dataset: Dataset, kind: str | None) -> Dataset:
     """Give a graph one of `DEFAULTS`, in place of any features that it has, and say which."""
-    count, columns = dataset.num_nodes, None
+    count, columns, placeholder = dataset.num_nodes, None, kind is None
     if kind is None:
         kind = "identity" if dataset.batch is None and count <= MAX_IDENTITY_NODES else "degree"
     matrix: Matrix
-    if kind == "identity":
+    if kind in _BY_ID:
         if dataset.batch is not None:
-            raise DataError("identity features are for one graph; use degree or constant")
-        matrix, meaning = one_hot(np.arange(count), count), "a one-hot vector of its id"
+            raise DataError(f"{kind} features are for one graph; use degree or constant")
+        matrix = one_hot(np.arange(count), count)
         columns = dataset.ids or [str(node) for node in range(count)]
     elif kind == "degree":
         degrees = np.bincount(dataset.edge_index.numpy().ravel(), minlength=count) / 2
         buckets = np.searchsorted(_DEGREE_STARTS, np.ceil(degrees), "right") - 1
-        matrix, meaning = one_hot(buckets, len(_DEGREE_STARTS)), "a one-hot vector of its degree"
+        matrix = one_hot(buckets, len(_DEGREE_STARTS))
     elif kind == "constant":
-        matrix, meaning = np.ones((count, 1), np.float32), "the constant 1"
+        matrix = np.ones((count, 1), np.float32)
     else:
         raise DataError(f"default_features must be one of {DEFAULTS}, got {kind!r}")
-    cause = "No features were given, so"
+    cause = _NO_FEATURES
     if dataset.schema is not None and dataset.schema.kind not in DEFAULTS:
         cause = f"In place of its {counted(dataset.num_features, 'feature')},"
         dataset = dataclasses.replace(dataset, replaced_x=dataset.x)
     dataset = with_features(dataset, dataset.name, matrix, columns, kind=kind)
-    return dataset.noting(f"{cause} each node has {meaning}.")
+    notices = [notice for notice in dataset.notices if not notice.startswith(_NO_FEATURES)]
+    notices.append(f"{cause} each node has {_MEANINGS[kind]}.")
+    return dataclasses.replace(dataset, notices=tuple(notices), placeholder_features=placeholder)
 
 
 def line_up(dataset: Dataset, trained: FeatureSchema) -> Dataset:
     """`dataset` with the columns that a model was trained on, in their order."""
     if trained.kind in DEFAULTS:
-        if dataset.schema is not None:
+        if dataset.schema is not None and dataset.schema.kind not in DEFAULTS:
             dataset = dataset.noting("The model was trained without features, so none are used.")
         dataset = with_default_features(dataset, trained.kind)
     given, needs = dataset.schema, f"the model was trained on {counted(trained.width, 'feature')}"
@@ -183,16 +193,16 @@ def _select_columns(
     place, known = {name: column for column, name in enumerate(given)}, set(trained)
     absent = [name for name in trained if name not in place]
     unseen = [name for name in given if name not in known]
-    if kind == "identity" and len(absent) == len(trained):
+    if kind in _BY_ID and len(absent) == len(trained):
         raise DataError(
             f"the model knows nodes only by id, and has seen none of {listing(given)}; "
             "train with --features or --default-features degree to embed other graphs"
         )
     needed = [name for name in absent if kind == "given" or CATEGORY_MARK not in name]
-    if kind != "identity" and (needed or len(absent) == len(trained)):
+    if kind not in _BY_ID and (needed or len(absent) == len(trained)):
         raise DataError(f"{dataset.name} lacks features that the model needs: {listing(absent)}")
     if unseen:
-        what = some(unseen, "node") if kind == "identity" else some(unseen, "feature")
+        what = some(unseen, "node") if kind in _BY_ID else some(unseen, "feature")
         dataset = dataset.noting(f"The model has no weights for {what}.")
     picks = np.array([place.get(name, -1) for name in trained])
     matrix = matrix_of(dataset.x) @ _selector(picks, len(given)).T

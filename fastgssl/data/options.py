@@ -22,8 +22,8 @@ class ReadOptions:
     id_column: str | None = _option("The column of ids in the features and labels.")
     label_column: str | None = _option("The column of classes in the labels.")
     repeated: Repeats | None = _option("Merge a repeated edge's weights: sum, mean or max.")  # noqa: RUF009
-    default_features: Literal["identity", "degree", "constant"] | None = _option(
-        "In place of features: identity, degree or constant."
+    default_features: Literal["identity", "positions", "degree", "constant"] | None = _option(
+        "In place of features: identity, positions, degree or constant."
     )
     neighbours: int = _option("Without DATA, join each row of the features to this many.", 10)
     memory_map: bool | None = _option("Leave .npy features on disk. Automatic above 1 GiB.")
