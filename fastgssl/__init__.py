@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from fastgssl.backends.budget import memory_budget
 from fastgssl.backends.selection import use_backend
 from fastgssl.nn.losses import (
     BankInfoNCELoss,
@@ -17,13 +18,14 @@ from fastgssl.nn.memory_bank import MemoryBank
 from fastgssl.ops.aggregation import readout, spmm
 from fastgssl.ops.bandwidth import median_bandwidth
 from fastgssl.ops.bank import bank_info_nce, bank_nce
-from fastgssl.ops.contrastive import info_nce, supervised_contrastive
+from fastgssl.ops.contrastive import info_nce
 from fastgssl.ops.discriminators import bilinear_scores, dgi_loss, local_global_loss
 from fastgssl.ops.distances import kernel_matrix, mmd, mmd_matrix
 from fastgssl.ops.graph import Graph
 from fastgssl.ops.logsumexp import pairwise_logsumexp
 from fastgssl.ops.neighbours import knn_graph
 from fastgssl.ops.sampling import weave_walks
+from fastgssl.ops.supervised import supervised_contrastive
 
 __version__ = "0.1.0"
 
@@ -52,6 +54,7 @@ __all__ = [
     "load",
     "local_global_loss",
     "median_bandwidth",
+    "memory_budget",
     "mmd",
     "mmd_matrix",
     "pairwise_logsumexp",

@@ -9,10 +9,11 @@ from torch.distributed import ProcessGroup
 from fastgssl.ops import checks
 from fastgssl.ops.bandwidth import KERNELS, Bandwidth, check_bandwidth
 from fastgssl.ops.bank import bank_info_nce, bank_nce
-from fastgssl.ops.contrastive import NEGATIVES, info_nce, supervised_contrastive
+from fastgssl.ops.contrastive import NEGATIVES, info_nce
 from fastgssl.ops.discriminators import AVERAGES, dgi_loss, local_global_loss
 from fastgssl.ops.distances import mmd
 from fastgssl.ops.ranks import SharedGroup
+from fastgssl.ops.supervised import supervised_contrastive
 
 _CHOICES = {
     "average": AVERAGES,

@@ -1,18 +1,14 @@
-"""InfoNCE and supervised contrast, within the batch."""
+"""InfoNCE within the batch."""
 
 import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from fastgssl.backends.precision import accumulator, add_rows, softplus, take_rows, widest
-from fastgssl.backends.selection import too_small_to_fuse
+from fastgssl.backends.precision import softplus
 from fastgssl.ops import checks
-from fastgssl.ops.autograd import reduced
-from fastgssl.ops.few_rows import dense_margins
-from fastgssl.ops.logsumexp import Similarity, compact_ids, contrast, row_numbers
+from fastgssl.ops.logsumexp import Outcome, Side, Similarity, contrast, row_numbers
 from fastgssl.ops.ranks import Ranks, meet
 from fastgssl.ops.sharded import sharded_margins
-from fastgssl.ops.unit_rows import unit_rows
 
 NEGATIVES = ("cross", "both")
 
@@ -64,69 +60,29 @@ def info_nce(
         dtype = torch.promote_types(a.dtype, b.dtype)
         a, b = a.to(dtype), b.to(dtype)
     if ranks is None:
-        margins = _margins(a, b, similarity, negatives == "both", symmetric)
-    else:
-        margins = sharded_margins(a, b, similarity, negatives == "both", symmetric, ranks)
+        outcome = Outcome(
+            "losses" if include_positive else "margins",
+            columns=bool(symmetric) and negatives == "cross",
+            offset=anchors if symmetric and negatives == "both" else 0,
+            scalar=reduction != "none",
+            mean=reduction == "mean",
+        )
+        return contrast(*_sides(a, b, negatives == "both", symmetric), similarity, outcome)
+    margins = sharded_margins(a, b, similarity, negatives == "both", symmetric, ranks)
     # With the positive kept apart, nothing cancels when the views are well aligned.
     losses = softplus(margins) if include_positive else margins
     if reduction == "none":
         return losses.mean(0) if symmetric else losses
-    if reduction == "mean" and ranks is None:
-        return losses.mean()
-    share = (1 if ranks is None else ranks.size) / (anchors if reduction == "mean" else 1)
+    share = ranks.size / (anchors if reduction == "mean" else 1)
     return losses.sum() * (share / 2 if symmetric else share)
 
 
-def _margins(a: Tensor, b: Tensor, similarity: Similarity, both: bool, symmetric: bool) -> Tensor:
-    """The log-sum-exp of each anchor's negatives less its positive: [N], or [2, N]."""
-    if not both and too_small_to_fuse(b):
-        return dense_margins(a, b, similarity, symmetric)
-    count = a.shape[0]
-    a_ids, b_ids = row_numbers(count, a), row_numbers(b.shape[0], a)
-    if both and symmetric:
-        z, ids = torch.cat((a, b)), torch.cat((a_ids, b_ids))
-        rows, _, positives = contrast(z, None, similarity, (ids, None), pairs=count, offset=count)
-        return rows.view(2, count) - positives
-    if both:
-        b, b_ids = torch.cat((b, a)), torch.cat((b_ids, a_ids))
-    rows, columns, positives = contrast(
-        a, b, similarity, (a_ids, b_ids), columns=symmetric, pairs=count
-    )
-    return (torch.stack((rows, columns)) if symmetric else rows) - positives
-
-
-def supervised_contrastive(
-    z: Tensor,
-    labels: Tensor,
-    *,
-    temperature: float | Tensor = 0.1,
-    normalize: bool = True,
-    reduction: str = "mean",
-) -> Tensor:
-    """Supervised contrast: each row of `z` [N, D] has the other rows of its label as positives.
-
-    An anchor's loss is the mean over its positives of -log softmax over all other rows. An anchor
-    without a positive gives 0, and is left out of the mean.
-    """
-    count = checks.floats("z", z, "N", "D").shape[0]
-    labels = compact_ids(checks.indices("labels", labels, count, like=z))
-    checks.option("reduction", reduction, checks.REDUCTIONS)
-    temperature = checks.temperature(temperature, z)
-    if count < 2:
-        raise ValueError(f"nothing to contrast: z must have at least two rows, got {count}")
-    dtype, wide = accumulator(z.dtype), widest(z.device)
-    others = add_rows(z.new_zeros(count, dtype=wide), labels, z.new_ones(count, dtype=wide))
-    others = others[labels] - 1
-    # An anchor with one positive is InfoNCE: masking the positive too keeps it from cancelling.
-    # With more, the gradients of both terms are added before they are rounded.
-    single, rows = others == 1, z.to(dtype)
-    ids = torch.where(single, labels + count, row_numbers(count, z))
-    denominators = contrast(rows, None, Similarity(temperature, normalize), (ids, None)).rows
-    rows = unit_rows(rows) if normalize else rows
-    classmates = take_rows(add_rows(torch.zeros_like(rows), labels, rows), labels) - rows
-    positives = (rows * classmates).sum(1) / (others.clamp(min=1).to(dtype) * temperature)
-    margins = denominators - positives
-    losses = torch.where(single, softplus(margins), margins * (others > 0))
-    if reduction == "mean":
-        return losses.sum() / (others > 0).sum().clamp(min=1)
-    return reduced(losses, reduction)
+def _sides(a: Tensor, b: Tensor, both: bool, symmetric: bool) -> tuple[Side, Side | None]:
+    """The anchors and their candidates, or the stacked views alone where those are the same."""
+    if not both:
+        return Side(a), Side(b)
+    if symmetric:
+        return Side(torch.cat((a, b))), None
+    ids = row_numbers(b.shape[0], a)
+    a_ids = ids[: a.shape[0]]
+    return Side(a, a_ids), Side(torch.cat((b, a)), torch.cat((ids, a_ids)))

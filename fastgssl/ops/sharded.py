@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from fastgssl.ops.logsumexp import Similarity, contrast, row_numbers
+from fastgssl.ops.logsumexp import Side, Similarity, logsumexps, row_numbers
 from fastgssl.ops.ranks import Ranks, starts, sum_over_ranks
 
 
@@ -24,13 +24,10 @@ def sharded_margins(
         candidates, start = ranks.gather(torch.cat((b, a)), counts), ranks.own(counts).start
         shards = zip(starts(b_counts), b_counts, a_counts, strict=True)
         ids = torch.cat([row_numbers(n, a) + first for first, *sizes in shards for n in sizes])
+        sides = Side(a, row_numbers(len(a), a) + own.start), Side(candidates, ids)
     else:
-        candidates, start = ranks.gather(b, b_counts), own.start
-        ids = row_numbers(sum(b_counts), a)
-    a_ids = row_numbers(len(a), a) + own.start
-    rows, columns, positives = contrast(
-        a, candidates, similarity, (a_ids, ids), columns=symmetric, pairs=len(a), offset=start
-    )
+        sides, start = (Side(a), Side(ranks.gather(b, b_counts))), own.start
+    rows, columns, positives = logsumexps(*sides, similarity, columns=symmetric, offset=start)
     if not symmetric:
         return rows - positives
     return torch.stack((rows, _merge(columns, own, ranks))) - positives
@@ -44,10 +41,10 @@ def _both_views(a: Tensor, b: Tensor, similarity: Similarity, ranks: Ranks) -> T
     """
     count, own = len(a), ranks.own(ranks.rows[0])
     views = ranks.gather(torch.stack((a, b), 1), ranks.rows[0])  # [all rows, 2, D]
-    z, ids = torch.cat((a, b)), row_numbers(count, a).repeat(2)
-    local = contrast(z, None, similarity, (ids, None), pairs=count, offset=count)
-    later = contrast(z, views[own.stop :, 0], similarity, columns=True)
-    earlier = contrast(b, views[: own.start].flatten(0, 1), similarity, columns=True)
+    z = Side(torch.cat((a, b)))
+    local = logsumexps(z, None, similarity, offset=count)
+    later = logsumexps(z, Side(views[own.stop :, 0]), similarity, columns=True)
+    earlier = logsumexps(Side(b), Side(views[: own.start].flatten(0, 1)), similarity, columns=True)
     rows = _logsumexp(torch.stack((local.rows, later.rows, _after_nothing(earlier.rows).flatten())))
     partial = torch.cat(
         (
@@ -56,7 +53,7 @@ def _both_views(a: Tensor, b: Tensor, similarity: Similarity, ranks: Ranks) -> T
             _after_nothing(later.columns).flip(0).T,
         )
     )
-    return _merge(partial, own, ranks).T - local.positives
+    return _merge(partial, own, ranks).T - local.positives.view(2, count)
 
 
 def _after_nothing(partial: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fastgssl.backends.precision import accumulator
-from fastgssl.backends.primitives.pairwise import softplus_sum
+from fastgssl.backends.primitives.softplus import softplus_sum
 from fastgssl.backends.selection import requested
 from fastgssl.ops import checks
 from fastgssl.ops.autograd import needs_grad, with_gradients

@@ -107,6 +107,8 @@ CASES = [
     Case("info_nce", inputs.views, negatives="both", reduction="sum", **_RAW),
     Case("info_nce", inputs.views, include_positive=False, temperature=0.3),
     Case("info_nce", inputs.extra_rows, **_ONE_WAY),
+    Case("info_nce", inputs.extra_rows, symmetric=False),
+    Case("info_nce", learnt(inputs.views), negatives="both", symmetric=False, reduction="sum"),
     Case("info_nce", learnt(inputs.extra_rows), negatives="both", **_ONE_WAY),
     Case("supervised_contrastive", inputs.labelled, temperature=0.2),
     Case("supervised_contrastive", learnt(inputs.labelled), normalize=False, reduction="none"),

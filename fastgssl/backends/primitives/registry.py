@@ -1,19 +1,23 @@
 """Turns a declaration into a `torch.library` op that launches the selected backend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
 from fastgssl.backends import selection
+from fastgssl.backends.plans import Plan
+from fastgssl.backends.primitives.arguments import Layout
+from fastgssl.backends.torch_internals import has_storage, intercepted, is_zero_tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _library = torch.library.Library("fastgssl", "DEF")
 _TENSORS = frozenset((Tensor, torch.nn.Parameter))
-_SCALARS = frozenset((str, int, bool, type(None)))
+_SCALARS = frozenset((str, int, float, bool, type(None), Plan))
+_abandoned: set[tuple[str, torch.device]] = set()  # families whose kernels failed to compile
 PRIMITIVES: dict[str, Callable[..., Any]] = {}
 
 
@@ -23,68 +27,99 @@ def define(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., 
     Returns a function that calls the op, or calls `run` itself where the dispatcher would have
     nothing to do: on small inputs, its round trip through C++ costs as much as a kernel.
     """
-    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _library.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"fastgssl::{name}", fake, lib=_library)
-    op = getattr(torch.ops.fastgssl, name).default
+    op = _register(name, schema, run, fake)
 
     def launch(*arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or _intercepted():
+        if torch.compiler.is_compiling() or intercepted() or _as_plain(arguments) is None:
             return op(*arguments)
-        for argument in arguments:
-            kind = type(argument)
-            if kind in _TENSORS:
-                if argument.is_meta or argument._is_zerotensor():  # these have no memory
-                    return op(*arguments)
-            elif kind not in _SCALARS:
-                return op(*arguments)
         return run(*arguments)
 
     return launch
 
 
-def _intercepted() -> bool:
-    """Whether a tracer, a transform, a dispatch mode or the profiler expects to see the op."""
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch.autograd._profiler_enabled()
-    )
+def _register(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"fastgssl::{name}", fake, lib=_library)
+    return getattr(torch.ops.fastgssl, name).default
+
+
+def _as_plain(arguments: Sequence[Any]) -> Sequence[Any] | None:
+    """The arguments with every tensor contiguous, or None if one is not plain memory."""
+    plain = arguments
+    for place, argument in enumerate(arguments):
+        kind = type(argument)
+        if kind in _SCALARS:
+            continue
+        if kind in _TENSORS:
+            if argument.is_meta or is_zero_tensor(argument) or not has_storage(argument):
+                return None
+            ready = argument.contiguous()
+        elif not isinstance(argument, tuple) or (fields := _as_plain(argument)) is None:
+            return None
+        else:
+            ready = argument if fields is argument else kind(*fields)
+        if ready is not argument:
+            plain = [*plain[:place], ready, *plain[place + 1 :]]
+    return plain
 
 
 def primitive(
-    check: Callable[..., None] | None = None,
+    check: Callable[..., None] | None = None, family: str | None = None
 ) -> Callable[[Callable[P, R]], Callable[..., R]]:
     """Declare a primitive. The op takes the requested backend's name, then the parameters.
 
-    The first parameter is a tensor, whose device and dtype choose the backend. `check` receives
-    the parameters before any backend does: there it can read values under `torch.compile` too.
+    The first parameter is a tensor, or a group that begins with one: its device and dtype choose
+    the backend. `check` receives the parameters before any backend does: there it can read values
+    under `torch.compile` too. The primitives of one `family` pass each other data in a backend's
+    own layout, so if one of them falls back to the torch backend, all do, and they keep nothing.
     """
 
     def declare(fake: Callable[P, R]) -> Callable[..., R]:
-        name = fake.__name__
+        name, layout = fake.__name__, Layout(fake)
         shapes: Callable[..., R] = fake
 
-        def run(backend: str, *arguments: Any) -> Any:
-            arguments = tuple([a.contiguous() if isinstance(a, Tensor) else a for a in arguments])
+        def run(backend: str, arguments: Sequence[Any]) -> Any:
             if check is not None:
                 check(*arguments)
-            first = arguments[0]
+            first = arguments[0][0] if isinstance(arguments[0], tuple) else arguments[0]
             module = selection.implementation(backend, first.device, first.dtype)
-            try:
-                return getattr(module, name)(*arguments)
-            except selection.CannotCompileError as error:
-                if backend != "auto":
-                    raise
-                selection.warn_of_fallback("triton", str(error))
-                return getattr(selection.load("torch"), name)(*arguments)
+            if not hasattr(module, name):  # TRANSITION
+                module = selection.load("torch")
+            if not (_abandoned and backend == "auto" and (family, first.device) in _abandoned):
+                try:
+                    return getattr(module, name)(*arguments)
+                except selection.CannotCompileError as error:
+                    if backend != "auto":
+                        raise
+                    selection.warn_of_fallback("triton", str(error))
+                    if family is not None:
+                        _abandoned.add((family, first.device))
+            return getattr(selection.load("torch"), name)(*map(_keeping_nothing, arguments))
+
+        def dispatched(backend: str, *flat: Any) -> Any:
+            flat = tuple([a.contiguous() if isinstance(a, Tensor) else a for a in flat])
+            return run(backend, layout.regroup(flat))
+
+        op = _register(
+            name, layout.schema, dispatched, lambda backend, *flat: shapes(*layout.regroup(flat))
+        )
+
+        def launch(backend: str, *arguments: Any) -> Any:
+            if not (torch.compiler.is_compiling() or intercepted()):
+                plain = _as_plain(arguments)
+                if plain is not None:
+                    return run(backend, plain)
+            return op(backend, *layout.flatten(arguments))
 
         PRIMITIVES[name] = fake
-        schema = "(str backend, " + torch.library.infer_schema(fake, mutates_args=())[1:]
-        return define(name, schema, run, lambda backend, *arguments: shapes(*arguments))
+        return launch
 
     return declare
+
+
+def _keeping_nothing(argument: Any) -> Any:
+    return argument._replace(kept="nothing") if isinstance(argument, Plan) else argument
 
 
 def gradient_like(x: Tensor | None, needed: bool, other: Tensor) -> Tensor:

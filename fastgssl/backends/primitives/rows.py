@@ -33,26 +33,3 @@ def bias_prelu_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of `bias_prelu`, each like its input. `upstream` is like `x`."""
     return x.new_empty(x.shape), bias.new_empty(bias.shape), slope.new_empty(slope.shape)
-
-
-@primitive()
-def finish_gradient(
-    x: Tensor,
-    scale: Tensor,
-    gradient: Tensor,
-    others: Tensor,
-    other_scale: Tensor,
-    pull: Tensor,
-    start: int,
-    shift: int,
-    root: Tensor | None,
-    peak: Tensor,
-) -> tuple[Tensor, Tensor]:
-    """From the acc `gradient` of the rows scale[i] x[i], to that of `x` [N, D] in its dtype.
-
-    Row i = start + p first gains pull[p] other_scale[j] others[j], for its positive
-    j = (p + shift) mod M, which gives g[i]. With a 0-d `root`, scale[i] is root / |x[i]|, and
-    the part of g[i] along x[i] is removed. Returns peak scale[i] times what is left, and the
-    acc vector of scale[i] (g[i] . x[i]). Neither `pull` nor `shift` is larger than M.
-    """
-    return x.new_empty(x.shape), scale.new_empty(scale.shape)

@@ -6,21 +6,22 @@ Unlike the Triton backend, it may wait for the device where a shape depends on v
 import torch
 
 from fastgssl.backends.torch.bank import bank_gather, bank_sweep
+from fastgssl.backends.torch.contrast import contrast, contrast_backward
 from fastgssl.backends.torch.distances import (
     kernel_backward,
     kernel_blocks,
     kernel_matrix,
     kernel_sum,
 )
-from fastgssl.backends.torch.pairwise import logsumexp, logsumexp_backward, softplus_sum, top_k
+from fastgssl.backends.torch.pairwise import top_k
 from fastgssl.backends.torch.products import products, products_backward
 from fastgssl.backends.torch.rows import (
     bias_prelu,
     bias_prelu_backward,
-    finish_gradient,
     row_softplus,
 )
 from fastgssl.backends.torch.sampling import keep_mask, sample_neighbours, walks
+from fastgssl.backends.torch.softplus import softplus_sum
 from fastgssl.backends.torch.spmm import build_csr, edge_dot, edit_csr, spmm, spmm_extreme
 
 __all__ = [
@@ -29,16 +30,15 @@ __all__ = [
     "bias_prelu",
     "bias_prelu_backward",
     "build_csr",
+    "contrast",
+    "contrast_backward",
     "edge_dot",
     "edit_csr",
-    "finish_gradient",
     "keep_mask",
     "kernel_backward",
     "kernel_blocks",
     "kernel_matrix",
     "kernel_sum",
-    "logsumexp",
-    "logsumexp_backward",
     "products",
     "products_backward",
     "row_softplus",

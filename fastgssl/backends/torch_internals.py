@@ -1,0 +1,81 @@
+"""Every private torch name that the library reads.
+
+A torch release may drop any of them. Each has a fallback that is slower and gives the same result.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def _find(path: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
+    try:
+        return functools.reduce(getattr, path.split("."), torch)  # type: ignore[arg-type]
+    except AttributeError:
+        return fallback
+
+
+def _perhaps(*_: object) -> bool:
+    return True
+
+
+def _has_a_pointer(x: Tensor) -> bool:
+    try:
+        x.data_ptr()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _has_a_null_pointer(x: Tensor) -> bool:
+    return _has_a_pointer(x) and x.data_ptr() == 0 and x.numel() > 0 and not x.is_meta
+
+
+def _new_tensors_are_wrapped() -> bool:
+    """Whether a transform is active: only then does torch refuse a Function with no rule for it."""
+    try:
+        _Plain.apply(torch.empty(0))
+    except RuntimeError:
+        return True
+    return False
+
+
+class _Plain(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x.clone()
+
+
+def _assert_now(condition: Tensor, message: str) -> None:
+    if not condition.is_meta and not torch.compiler.is_compiling() and not condition:
+        raise ValueError(message)
+
+
+_dispatch_modes = _find("_C._len_torch_dispatch_stack", _perhaps)
+_tracing = _find("_C._is_tracing", torch.jit.is_tracing)
+_profiling = _find("autograd._profiler_enabled", _perhaps)
+_KNOWS_DUAL_LEVEL = hasattr(torch.autograd.forward_ad, "_current_level")
+
+# Whether the caller is inside a `torch.func` transform.
+transforms_active = _find("_C._are_functorch_transforms_active", _new_tensors_are_wrapped)
+# False for the batched tensors of `vmap` and of vectorised Jacobians.
+has_storage = _find("_C._has_storage", _has_a_pointer)
+# Whether a tensor is all zeros with no memory behind it, as the derivative of `sgn` is.
+is_zero_tensor = _find("Tensor._is_zerotensor", _has_a_null_pointer)
+# assert_async(condition, message) fails on the device, with no wait.
+assert_async = _find("_assert_async", _assert_now)
+# promise(condition) tells the compiler a fact about a size.
+promise = _find("_check", _perhaps)
+
+
+def intercepted() -> bool:
+    """Whether a tracer, a transform, a dispatch mode or the profiler expects to see each op."""
+    return bool(_dispatch_modes() or transforms_active() or _tracing() or _profiling())
+
+
+def tangents_possible() -> bool:
+    """False if no tensor can carry a forward-mode tangent at present."""
+    return not _KNOWS_DUAL_LEVEL or torch.autograd.forward_ad._current_level >= 0
