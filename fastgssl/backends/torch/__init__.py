@@ -21,7 +21,7 @@ from fastgssl.backends.torch.rows import (
     row_softplus,
 )
 from fastgssl.backends.torch.sampling import keep_mask, sample_neighbours, walks
-from fastgssl.backends.torch.softplus import softplus_sum
+from fastgssl.backends.torch.softplus import softplus_rows, softplus_sum
 from fastgssl.backends.torch.spmm import build_csr, edge_dot, edit_csr, spmm, spmm_extreme
 
 __all__ = [
@@ -43,6 +43,7 @@ __all__ = [
     "products_backward",
     "row_softplus",
     "sample_neighbours",
+    "softplus_rows",
     "softplus_sum",
     "spmm",
     "spmm_extreme",
