@@ -1,1 +1,5 @@
-"""The benchmark suite. `python -m bench --help` lists its commands."""
+"""The project's own benchmarks, targets and table writers. The harness is `fastgssl.bench`."""
+
+from fastgssl.bench.contender_files import keep_first_import_paths
+
+keep_first_import_paths()

@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from bench import machine, report, results
+from fastgssl.bench import machine, report, results
 
 RECORDS = pytest.StashKey[list[results.Record]]()
 

@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import machine
 from bench.markdown import replace_table
+from fastgssl.bench import machine
 from fastgssl.data import read_dataset
 
 ROOT = Path(__file__).parents[1]

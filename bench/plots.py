@@ -7,9 +7,9 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from bench import results
-from bench.registry import OURS
-from bench.results import Record
+from fastgssl.bench import results
+from fastgssl.bench.registry import OURS
+from fastgssl.bench.results import Record
 
 
 def series(records: list[Record]) -> dict[str, list[Record]]:
@@ -56,7 +56,7 @@ def roofline(records: list[Record], path: Path) -> bool:
     """Draw the cases that count both arithmetic and traffic; False if there are none."""
     counted = [r for r in records if r["work"]["flops"] and r["work"]["traffic"]]
     threads = max((r["threads"] for r in counted), default=0)
-    counted = [r for r in counted if r["threads"] == threads and r["peak_flops"]]
+    counted = [r for r in counted if r["threads"] == threads and results.seconds(r)]
     if not counted:
         return False
     peak = max(r["peak_flops"] for r in counted) / 1e9

@@ -5,18 +5,18 @@ from typing import Any
 import pytest
 import torch
 
-from bench import machine, results
-from bench.measure import Call, Settings, measure
-from bench.registry import Case, MissingError, Shape, all_cases
+from bench.cases import all_cases
+from fastgssl.bench import machine, results
+from fastgssl.bench.measure import Call, Settings, measure
+from fastgssl.bench.registry import Case, MissingError, Shape
 
 
 @pytest.mark.parametrize("case", all_cases().values(), ids=lambda case: f"{case.group}-{case.name}")
 def test_case(
     case: Case, benchmark: Any, records: list[results.Record], pytestconfig: pytest.Config
 ) -> None:
-    def timer(ours: Call, before: Call, rounds: int) -> float:
+    def timer(ours: Call, before: Call, rounds: int) -> None:
         benchmark.pedantic(ours, setup=before, rounds=rounds)
-        return benchmark.stats["median"]
 
     benchmark.group = case.group
     try:

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 
 _NEEDED = ("typer", "rich", "scipy", "sklearn", "pandas", "safetensors", "matplotlib")
+_WITHOUT_EXTRAS = ("bench", "info")  # each parses its own options
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -35,11 +36,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: list[str]) -> int:
-    if arguments in (["info"], ["--version"]):
-        from fastgssl.cli.info import info, version
+    if arguments == ["--version"]:
+        from fastgssl.cli.info import version
 
-        (info if arguments == ["info"] else version)()
+        version()
         return 0
+    if arguments and arguments[0].lower() in _WITHOUT_EXTRAS:
+        return importlib.import_module(f"fastgssl.cli.{arguments[0].lower()}").run(arguments[1:])
     for name in _NEEDED:
         if importlib.util.find_spec(name) is None:
             raise ModuleNotFoundError(name=name)

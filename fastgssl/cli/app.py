@@ -9,7 +9,6 @@ import typer
 from fastgssl.cli.embed import embed
 from fastgssl.cli.evaluate import evaluate
 from fastgssl.cli.flags import flags_of, reading_flags, run_flags, with_flags
-from fastgssl.cli.info import info
 from fastgssl.cli.train import train
 from fastgssl.train.recipes import RECIPES
 
@@ -65,7 +64,9 @@ def _app() -> typer.Typer:
     app.command("embed", epilog=_examples(_EMBED_EXAMPLE))(with_flags(embed, flags))
     flags = reading_flags(_LABEL_OPTIONS)
     app.command("evaluate", epilog=_examples(_EVALUATE_EXAMPLE))(with_flags(evaluate, flags))
-    app.command("info")(info)
+    # These two are run before the tree is built, and stand here for the help.
+    app.command("bench", help="Time the ops against PyTorch, at your shapes.")(lambda: None)
+    app.command("info", help="List versions and backends; --check tests the kernels.")(lambda: None)
     return app
 
 

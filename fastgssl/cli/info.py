@@ -1,6 +1,8 @@
 """`fastgssl info`. It needs no extra."""
 
+import contextlib
 import platform
+from collections.abc import Sequence
 from importlib import metadata
 
 import torch
@@ -8,8 +10,17 @@ import torch
 import fastgssl
 from fastgssl.backends import selection
 from fastgssl.backends.cpp import library
+from fastgssl.cli.plain_parser import Parser
 
 _PACKAGES = ("numpy", "triton", "torch_geometric")
+
+
+def run(arguments: Sequence[str]) -> int:
+    parser = Parser(prog="fastgssl info", description=info.__doc__)
+    with contextlib.suppress(SystemExit):  # argparse raises it once it has printed the help
+        parser.parse_args(arguments)
+        info()
+    return 0
 
 
 def version() -> None:

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 import fastgssl
-from bench.registry import FASTEST, OURS, Case, Inputs, Shape, Work
+from fastgssl.bench.registry import OURS, Case, Inputs, Shape, Work
 
 
 def batch_of_graphs(shape: Shape) -> Inputs:
@@ -19,13 +19,11 @@ def three_products(shape: Shape, inputs: Inputs) -> Work:
     return Work(3 * 2 * shape.n * inputs["summaries"].numel(), 2 * inputs["patches"].nbytes)
 
 
-local_global = Case(
-    "local_global_loss", batch_of_graphs, 60_000, 96, three_products, {FASTEST: 1.5}
-)
+local_global = Case("local_global_loss", batch_of_graphs, 60_000, 96, three_products)
 local_global.contender(OURS)(fastgssl.local_global_loss)
 
 
-@local_global.contender("eager", compiled="compiled")
+@local_global.contender("eager", compiled="compiled", widen=True)
 def _(patches: Tensor, summaries: Tensor, batch: Tensor) -> Tensor:
     own = (patches * summaries.index_select(0, batch)).sum(1)
     negatives = softplus(patches @ summaries.T).sum(1) - softplus(own)
@@ -52,7 +50,7 @@ dgi = Case("dgi_loss", real_and_corrupted, 20_000, 512, read_and_written)
 dgi.contender(OURS)(fastgssl.dgi_loss)
 
 
-@dgi.contender("eager", compiled="compiled")
+@dgi.contender("eager", compiled="compiled", widen=True)
 def _(positive: Tensor, negative: Tensor, summary: Tensor, weight: Tensor) -> Tensor:
     vector = weight @ summary
     return (softplus(-(positive @ vector)).mean() + softplus(negative @ vector).mean()) / 2

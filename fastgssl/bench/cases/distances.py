@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import fastgssl
-from bench.registry import FASTEST, OURS, Case, Inputs, Shape, Work
+from fastgssl.bench.registry import OURS, Case, Inputs, MissingError, Shape, Work
 
 SET_SIZE, K = 200, 10
 
@@ -32,10 +32,8 @@ def samples(shape: Shape) -> Inputs:
     return {"x": shape.rows(), "y": (shape.rows(grad=False) + 0.5).requires_grad_()}
 
 
-# Three products between the samples, and three on one triangle within each.
-mmd = Case(
-    "mmd", samples, 8192, 64, lambda s, x: Work(12 * s.n**2 * s.d, 4 * x["x"].nbytes), {FASTEST: 3}
-)
+# Three products between the samples, and within each one triangle and one gradient.
+mmd = Case("mmd", samples, 8192, 64, lambda s, x: Work(12 * s.n**2 * s.d, 4 * x["x"].nbytes))
 
 
 @mmd.contender(OURS)
@@ -43,7 +41,7 @@ def _(x: Tensor, y: Tensor) -> Tensor:
     return fastgssl.mmd(x, y, bandwidth=sigma(x))
 
 
-@mmd.contender("eager", compiled="compiled")
+@mmd.contender("eager", compiled="compiled", widen=True)
 def _(x: Tensor, y: Tensor) -> Tensor:
     return estimate(rbf(x, x).sum(), rbf(y, y).sum(), rbf(x, y).sum(), len(x))
 
@@ -64,16 +62,16 @@ matrix = Case(
     samples,
     8192,
     64,
-    lambda s, x: Work(8 * s.n**2 * s.d, 2 * s.n**2 * s.dtype.itemsize),
+    lambda s, x: Work(6 * s.n**2 * s.d, 2 * s.n**2 * s.dtype.itemsize),
 )
 matrix.contender(OURS)(lambda x, y: fastgssl.kernel_matrix(x, y, bandwidth=sigma(x)))
-matrix.contender("eager", compiled="compiled")(rbf)
+matrix.contender("eager", compiled="compiled", widen=True)(rbf)
 
 
 def point_sets(shape: Shape) -> Inputs:
     """N points in all, in sets of 200 with different means."""
-    size = min(SET_SIZE, shape.n // 8)
-    count = shape.n // size
+    size = max(2, min(SET_SIZE, shape.n // 8))
+    count = max(2, shape.n // size)
     points = shape.rows(count * size, grad=False).view(count, size, shape.d)
     return {"sets": points + shape.rows(count, grad=False)[:, None] / 2}
 
@@ -82,11 +80,11 @@ def one_triangle(shape: Shape, inputs: Inputs) -> Work:
     return Work(shape.n**2 * shape.d, shape.n * shape.d * shape.dtype.itemsize)
 
 
-between_sets = Case("mmd_matrix", point_sets, 188 * SET_SIZE, 32, one_triangle, {FASTEST: 4})
+between_sets = Case("mmd_matrix", point_sets, 188 * SET_SIZE, 32, one_triangle)
 between_sets.contender(OURS)(lambda sets: fastgssl.mmd_matrix(sets, bandwidth=sigma(sets)))
 
 
-@between_sets.contender("eager")
+@between_sets.contender("eager", widen=True)
 def _(sets: Tensor) -> Tensor:
     count, size, _ = sets.shape
     sums = sets.new_zeros(count, count, dtype=torch.float32)
@@ -108,17 +106,16 @@ knn = Case(
     20_000,
     128,
     one_triangle,
-    {FASTEST: 3},
     error=share_of_other_neighbours,
 )
 knn.contender(OURS)(lambda x: fastgssl.knn_graph(x, K)[0].view(-1, K))
 
 
-@knn.contender("eager")
+@knn.contender("eager", widen=True)
 def _(x: Tensor) -> Tensor:
-    bias, found = -x.square().sum(1) / 2, []
-    for start in range(0, len(x), 512):
-        scores = torch.addmm(bias, x[start : start + 512], x.T)
+    bias, found, rows = -x.square().sum(1) / 2, [], 512 if x.is_cpu else 8192
+    for start in range(0, len(x), rows):
+        scores = torch.addmm(bias, x[start : start + rows], x.T)
         scores.diagonal(start).fill_(-math.inf)
         found.append(scores.topk(K).indices)
     return torch.cat(found)
@@ -128,6 +125,8 @@ def _(x: Tensor) -> Tensor:
 def _(x: Tensor) -> Any:
     import faiss
 
+    if not x.is_cpu:
+        raise MissingError("faiss runs on the CPU only")
     faiss.omp_set_num_threads(torch.get_num_threads())
     points, index = x.float().numpy(), faiss.IndexFlatL2(x.shape[1])
     index.add(points)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 import fastgssl
-from bench.registry import FASTEST, OURS, Case, Inputs, Shape, Work, dataset
-from bench.report import STEP_RATE
+from fastgssl.bench.registry import OURS, Case, Inputs, Shape, Work, dataset
 
 Call = Callable[[], Tensor]
 
@@ -112,10 +111,9 @@ for case in (
         22_470,
         128,
         two_gathers,
-        {FASTEST: 1.25, "torch CSR": 5},
         fixed_size=True,
     ),
-    Case("spmm", heavy_tailed, 200_000, 128, two_gathers, {FASTEST: 1.15, "torch CSR": 5}),
+    Case("spmm", heavy_tailed, 200_000, 128, two_gathers),
 ):
     case.contender(OURS, setup=True)(ours)
     case.contender("embedding_bag", setup=True)(embedding_bag)
@@ -169,7 +167,6 @@ walks = Case(
     1113 * 200,
     10,
     lambda s, _: Work(0, 16 * s.n * (s.d + 1), 16 * s.n * (s.d + 1), s.n * s.d),
-    {STEP_RATE: 20},
     error=revisit_gap,
 )
 
@@ -187,7 +184,7 @@ def _(edge_index: Tensor, nodes: int, starts: Tensor, length: int) -> Call:
 
     def walk() -> Tensor:
         path = [starts]
-        for draw in torch.rand(length, len(starts)):
+        for draw in torch.rand(length, len(starts), device=starts.device):
             choices = degree[path[-1]]
             entry = (offsets[path[-1]] + (draw * choices).long()).clamp_(max=len(targets) - 1)
             path.append(torch.where(choices > 0, targets[entry], path[-1]))
