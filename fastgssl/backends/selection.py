@@ -15,6 +15,8 @@ from types import ModuleType
 
 import torch
 
+from fastgssl.backends.torch_internals import tangents_possible, transforms_active
+
 BACKENDS = ("cpp", "triton", "torch")
 _PREFERRED = {"cpu": "cpp", "cuda": "triton"}
 
@@ -80,8 +82,8 @@ def tile_loop_beats_blas(x: torch.Tensor, y: torch.Tensor) -> bool:
         and x.is_cpu
         and y.is_cpu
         and not torch.is_autocast_enabled("cpu")
-        and not torch._C._are_functorch_transforms_active()
-        and torch.autograd.forward_ad._current_level < 0
+        and not transforms_active()
+        and not tangents_possible()
         and load("cpp").blas_is_slow()
     )
 

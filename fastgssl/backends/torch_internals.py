@@ -34,7 +34,7 @@ def _has_a_null_pointer(x: Tensor) -> bool:
     return _has_a_pointer(x) and x.data_ptr() == 0 and x.numel() > 0 and not x.is_meta
 
 
-def _new_tensors_are_wrapped() -> bool:
+def _refuses_a_plain_function() -> bool:
     """Whether a transform is active: only then does torch refuse a Function with no rule for it."""
     try:
         _Plain.apply(torch.empty(0))
@@ -58,24 +58,43 @@ _dispatch_modes = _find("_C._len_torch_dispatch_stack", _perhaps)
 _tracing = _find("_C._is_tracing", torch.jit.is_tracing)
 _profiling = _find("autograd._profiler_enabled", _perhaps)
 _KNOWS_DUAL_LEVEL = hasattr(torch.autograd.forward_ad, "_current_level")
+_COUNTS_WRITES = hasattr(Tensor, "_version")
 
 # Whether the caller is inside a `torch.func` transform.
-transforms_active = _find("_C._are_functorch_transforms_active", _new_tensors_are_wrapped)
+transforms_active = _find("_C._are_functorch_transforms_active", _refuses_a_plain_function)
 # False for the batched tensors of `vmap` and of vectorised Jacobians.
 has_storage = _find("_C._has_storage", _has_a_pointer)
 # Whether a tensor is all zeros with no memory behind it, as the derivative of `sgn` is.
 is_zero_tensor = _find("Tensor._is_zerotensor", _has_a_null_pointer)
 # assert_async(condition, message) fails on the device, with no wait.
 assert_async = _find("_assert_async", _assert_now)
+# The parts of a sparse COO tensor, whose duplicates may or may not be merged.
+coo_indices = _find("Tensor._indices", lambda matrix: matrix.coalesce().indices())
+coo_values = _find("Tensor._values", lambda matrix: matrix.coalesce().values())
 # promise(condition) tells the compiler a fact about a size.
 promise = _find("_check", _perhaps)
 
 
+def traced() -> bool:
+    """Whether a tracer, a transform or a dispatch mode may be standing in for tensors."""
+    return bool(_dispatch_modes() or transforms_active() or _tracing())
+
+
 def intercepted() -> bool:
-    """Whether a tracer, a transform, a dispatch mode or the profiler expects to see each op."""
-    return bool(_dispatch_modes() or transforms_active() or _tracing() or _profiling())
+    """Whether one of those, or the profiler, expects to see each op."""
+    return traced() or _profiling()
 
 
 def tangents_possible() -> bool:
     """False if no tensor can carry a forward-mode tangent at present."""
     return not _KNOWS_DUAL_LEVEL or torch.autograd.forward_ad._current_level >= 0
+
+
+def watch_for_writes(x: Tensor) -> Callable[[], Tensor | None]:
+    """A function that gives `x` as it is now, or None once torch has counted a write to it."""
+    if not _COUNTS_WRITES:
+        return x.clone().detach
+    if x.is_inference():  # it has no counter, and autograd's own ops cannot save it either
+        return lambda: x
+    version = x._version
+    return lambda: x if x._version == version else None

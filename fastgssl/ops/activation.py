@@ -10,7 +10,13 @@ from fastgssl.backends.precision import accumulator
 from fastgssl.backends.primitives import rows
 from fastgssl.backends.selection import requested
 from fastgssl.ops import checks
-from fastgssl.ops.autograd import Gradients, distinct, first_order
+from fastgssl.ops.autograd import distinct
+from fastgssl.ops.derivatives import Gradients, higher_orders, needs_formula
+
+
+def _formula(x: Tensor, bias: Tensor, slope: Tensor) -> Tensor:
+    shifted = x + bias
+    return torch.where(shifted > 0, shifted, shifted * slope).to(x.dtype)
 
 
 class _BiasPReLU(torch.autograd.Function):
@@ -21,7 +27,7 @@ class _BiasPReLU(torch.autograd.Function):
         return rows.bias_prelu(backend, x, bias, slope)
 
     @staticmethod
-    @first_order
+    @higher_orders(lambda ctx, *saved: _formula(*saved))
     def backward(ctx: Any, saved: Sequence[Tensor], upstream: Tensor) -> Gradients:
         return *rows.bias_prelu_backward(ctx.backend, *saved, upstream), None
 
@@ -34,4 +40,6 @@ def bias_prelu(x: Tensor, bias: Tensor, slope: Tensor) -> Tensor:
         checks.floats("slope", slope, width)
     dtype = accumulator(x.dtype)
     bias, slope = bias.to(dtype), slope.to(dtype).expand(width)
+    if needs_formula(x, bias, slope):
+        return _formula(x, bias, slope)
     return _BiasPReLU.apply(x, bias, distinct(slope, bias), requested())

@@ -10,8 +10,10 @@ from fastgssl.backends.precision import accumulator
 from fastgssl.backends.primitives import spmm as kernels
 from fastgssl.backends.primitives.bounds import check_range
 from fastgssl.backends.selection import requested, too_small_to_fuse
-from fastgssl.ops import checks
-from fastgssl.ops.autograd import Gradients, first_order, needs_grad
+from fastgssl.backends.torch_internals import has_storage, promise
+from fastgssl.ops import checks, dense
+from fastgssl.ops.autograd import needs_grad
+from fastgssl.ops.derivatives import Gradients, higher_orders, needs_formula
 from fastgssl.ops.graph import Graph, check_graph
 from fastgssl.ops.structure import Csr
 
@@ -19,11 +21,12 @@ REDUCES = ("sum", "mean", "max", "min")
 Matrix = tuple[Csr, Tensor | None]
 
 
-class _Plan(NamedTuple):
+class _Call(NamedTuple):
     backend: str
     reduce: str
     matrix: Matrix
     transpose: Matrix | None  # for the gradient of x; a mean's divisors are in its weights
+    sources: Tensor | None  # by edge
     edge_shares: Tensor | None  # for the gradient of a mean's weights: 1 / count, by edge
 
 
@@ -35,51 +38,74 @@ def _aggregate(x: Tensor, matrix: Matrix, reduce: str, backend: str) -> tuple[Te
     return kernels.spmm(backend, x, offsets, columns, weights, reduce == "mean", None, None), None
 
 
+def _formula(x: Tensor, weight: Tensor | None, winners: Tensor | None, call: _Call) -> Tensor:
+    """`weight` is in the edges' own order. Without it, the matrix's constant weights serve."""
+    csr, weights = call.matrix
+    weight = None if weight is None else weight.to(accumulator(x.dtype))
+    if winners is not None:
+        assert call.sources is not None
+        return dense.winning(x, call.sources, weight, winners).to(x.dtype)
+    sums = dense.weighted_sum(x, csr, weights if weight is None else weight[csr.edges])
+    return (sums * _shares(csr, x)[:, None] if call.reduce == "mean" else sums).to(x.dtype)
+
+
+def _transformed(x: Tensor, weight: Tensor | None, call: _Call) -> Tensor:
+    """The formula, with the kernel's choice of winners."""
+    winners = None
+    if call.reduce in ("max", "min"):
+        winners = _aggregate(x.detach(), call.matrix, call.reduce, call.backend)[1]
+    return _formula(x, weight, winners, call)
+
+
 class _Linear(torch.autograd.Function):
     """A sum or mean under constant weights. Its backward is itself, so it has every derivative."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, plan: _Plan) -> Tensor:
-        ctx.plan = plan
-        return _aggregate(x, plan.matrix, plan.reduce, plan.backend)[0]
+    def forward(ctx: Any, x: Tensor, call: _Call) -> Tensor:
+        ctx.call = call
+        return _aggregate(x, call.matrix, call.reduce, call.backend)[0]
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Gradients:
-        backend, reduce, matrix, transpose, _ = ctx.plan
+        backend, reduce, matrix, transpose = ctx.call[:4]
+        if not torch.compiler.is_compiling() and (
+            needs_formula(upstream) or (torch.is_grad_enabled() and not has_storage(upstream))
+        ):
+            return dense.weighted_sum(upstream, *transpose).to(upstream.dtype), None
         if not torch.is_grad_enabled():
             return _aggregate(upstream, transpose, "sum", backend)[0], None
         if reduce == "mean":
             offsets, columns, _ = matrix[0]
-            rows = offsets.diff().repeat_interleave(output_size=columns.shape[0])
+            rows = torch.repeat_interleave(offsets.diff(), output_size=columns.shape[0])
             matrix = _weighted(matrix, _shares(matrix[0], upstream)[rows])
-        return _Linear.apply(upstream, _Plan(backend, "sum", transpose, matrix, None)), None
+        return _Linear.apply(upstream, _Call(backend, "sum", transpose, matrix, None, None)), None
 
 
 class _Aggregate(torch.autograd.Function):
     """Any reduction, with gradients for the features and the edge weights."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor | None, plan: _Plan) -> Tensor:
-        out, winners = _aggregate(x, plan.matrix, plan.reduce, plan.backend)
-        ctx.plan = plan
+    def forward(ctx: Any, x: Tensor, weight: Tensor | None, call: _Call) -> Tensor:
+        out, winners = _aggregate(x, call.matrix, call.reduce, call.backend)
+        ctx.call = call
         ctx.save_for_backward(x, weight, winners)
         return out
 
     @staticmethod
-    @first_order
+    @higher_orders(lambda ctx, *saved: _formula(*saved, ctx.call))
     def backward(ctx: Any, saved: Sequence[Tensor], upstream: Tensor) -> Gradients:
-        (x, weight, winners), plan = saved, ctx.plan
+        (x, weight, winners), call = saved, ctx.call
         x_grad = weight_grad = None
         upstream = upstream.contiguous()
         if ctx.needs_input_grad[0]:
-            (offsets, columns, edges), weights = plan.transpose
+            (offsets, columns, edges), weights = call.transpose
             ids = None if winners is None else edges
             x_grad = kernels.spmm(
-                plan.backend, upstream, offsets, columns, weights, False, ids, winners
+                call.backend, upstream, offsets, columns, weights, False, ids, winners
             )
         if ctx.needs_input_grad[1]:
-            dots = kernels.edge_dot(plan.backend, x, upstream, *plan.matrix[0], winners)
-            shares = plan.edge_shares
+            dots = kernels.edge_dot(call.backend, x, upstream, *call.matrix[0], winners)
+            shares = call.edge_shares
             weight_grad = (dots if shares is None else dots * shares).to(weight.dtype)
         return x_grad, weight_grad, None
 
@@ -105,6 +131,9 @@ def spmm(graph: Graph, x: Tensor, *, reduce: str = "sum") -> Tensor:
     checks.option("reduce", reduce, REDUCES)
     backend, dtype = requested(), accumulator(x.dtype)
     matrix = graph._matrix(False, dtype)
+    if needs_formula(x, graph._weight):
+        call = _Call(backend, reduce, matrix, None, structure.ends[0], None)
+        return _transformed(x, graph._weight, call)
     need_x, need_weight = needs_grad(x), needs_grad(graph._weight)
     if not (need_x or need_weight):
         return _aggregate(x.detach(), matrix, reduce, backend)[0]
@@ -115,10 +144,11 @@ def spmm(graph: Graph, x: Tensor, *, reduce: str = "sum") -> Tensor:
             transpose = _weighted(transpose, shares.index_select(0, transpose[0].columns))
         if need_weight:
             edge_shares = shares.index_select(0, structure.ends[1])
-    plan = _Plan(backend, reduce, matrix, transpose, edge_shares)
-    if need_weight or reduce in ("max", "min"):
-        return _Aggregate.apply(x, graph._weight if need_weight else None, plan)
-    return _Linear.apply(x, plan)
+    if reduce in ("max", "min"):
+        call = _Call(backend, reduce, matrix, transpose, structure.ends[0], None)
+        return _Aggregate.apply(x, graph._weight, call)
+    call = _Call(backend, reduce, matrix, transpose, None, edge_shares)
+    return _Aggregate.apply(x, graph._weight, call) if need_weight else _Linear.apply(x, call)
 
 
 class _Readout(torch.autograd.Function):
@@ -147,7 +177,8 @@ class _Readout(torch.autograd.Function):
             return upstream.index_select(0, batch), None, None, None, None
         # An empty graph's winner is -1: it writes to a spare first row.
         spread = upstream.new_zeros(batch.shape[0] + 1, upstream.shape[1])
-        return spread.scatter_(0, winners.long() + 1, upstream)[1:], None, None, None, None
+        scatter = spread.scatter if needs_formula(upstream) else spread.scatter_
+        return scatter(0, winners.long() + 1, upstream)[1:], None, None, None, None
 
 
 def readout(
@@ -166,6 +197,10 @@ def readout(
         num_graphs = checks.count("num_graphs", num_graphs)
     advice = "batch must number the graphs from 0"
     checks.fits_in_memory("the readout", (num_graphs, x.shape[1]), x.dtype, x.device, advice)
+    if needs_formula(x):
+        csr = Csr(*kernels.build_csr(requested(), batch, None, num_graphs, x.shape[0], "batch"))
+        sources = torch.arange(x.shape[0], device=x.device)
+        return _transformed(x, None, _Call(requested(), reduce, (csr, None), None, sources, None))
     if reduce in ("sum", "mean") and too_small_to_fuse(x) and x.numel() and num_graphs:
         return _pool_few_rows(x, batch, num_graphs, reduce)
     return _Readout.apply(x, batch, num_graphs, reduce, requested())
@@ -187,6 +222,6 @@ def count_graphs(batch: Tensor) -> int:
         return 0
     count: Any = batch.max().clamp(min=0).item()
     if torch.compiler.is_compiling():  # the index dtype cannot depend on a traced value
-        torch._check(count >= 0)
-        torch._check(count + 1 + 2 * batch.shape[0] < 2**31)
+        promise(count >= 0)
+        promise(count + 1 + 2 * batch.shape[0] < 2**31)
     return count + 1

@@ -1,13 +1,12 @@
 """Autograd rules that several ops share."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-Gradients = tuple[Tensor | None, ...]
+from fastgssl.ops.derivatives import Formula, Gradients, evaluate, higher_orders, needs_formula
 
 
 def needs_grad(x: Tensor | None) -> bool:
@@ -19,77 +18,53 @@ def distinct(x: Tensor, other: Tensor) -> Tensor:
     return x.view_as(x) if x is other else x
 
 
-class _NoSecondDerivative(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, gradient: Tensor, *sources: Tensor) -> Tensor:
-        return gradient.clone()
-
-    @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> Gradients:
-        raise RuntimeError(
-            "this fastgssl op has no second derivative: its gradient cannot be differentiated "
-            "again (create_graph=True). The dense formulas in fastgssl.reference can."
-        )
-
-
-def first_order(rule: Callable[..., Gradients]) -> Callable[..., Gradients]:
-    """Wrap `rule(ctx, saved, *upstream)` as a backward whose results refuse to be differentiated.
-
-    `once_differentiable` would not do: it lets a gradient pass as a constant whenever the
-    upstream gradient is one. The differentiable inputs must be among the saved tensors.
-    """
-
-    @functools.wraps(rule)
-    def backward(ctx: Any, *upstream: Tensor) -> Gradients:
-        saved = ctx.saved_tensors
-        if not torch.compiler.is_compiling():  # sgn's backward sends zeros that cannot be written
-            upstream = tuple([g.clone() if g._is_zerotensor() else g for g in upstream])
-        if not torch.is_grad_enabled():
-            return rule(ctx, saved, *upstream)
-        with torch.no_grad():
-            gradients = rule(ctx, saved, *upstream)
-        sources = [x for x in (*saved, *upstream) if needs_grad(x)]
-        return tuple(g if g is None else _NoSecondDerivative.apply(g, *sources) for g in gradients)
-
-    return backward
+def _formula_of_known_gradients(ctx: Any, *saved: Tensor) -> Tensor:
+    return ctx.formula(*saved[: len(saved) // 2])
 
 
 class _KnownGradients(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, value: Tensor, x: Tensor, x_grad: Tensor, y: Tensor | None, y_grad: Tensor | None
-    ) -> Tensor:
-        ctx.save_for_backward(x, x_grad, y, y_grad)
-        return value.clone()
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        """The inputs, their gradients, the value and the formula."""
+        ctx.formula = arguments[-1]
+        ctx.save_for_backward(*arguments[:-2])
+        return arguments[-2].clone()
 
     @staticmethod
-    @first_order
+    @higher_orders(_formula_of_known_gradients)
     def backward(ctx: Any, saved: Sequence[Tensor], upstream: Tensor) -> Gradients:
-        x, x_grad, y, y_grad = saved
-        return (
-            None,
-            _chain(upstream, x_grad, x) if ctx.needs_input_grad[1] else None,
-            None,
-            _chain(upstream, y_grad, y) if ctx.needs_input_grad[3] else None,
-            None,
-        )
+        count = len(saved) // 2
+        gradients = [
+            _chain(upstream, saved[count + place], saved[place]) if needed else None
+            for place, needed in enumerate(ctx.needs_input_grad[:count])
+        ]
+        return *gradients, *[None] * (count + 2)
 
 
 def _chain(upstream: Tensor, gradient: Tensor, x: Tensor) -> Tensor:
-    upstream = upstream.reshape(*upstream.shape, *[1] * (gradient.dim() - upstream.dim()))
+    upstream = upstream.reshape(upstream.shape + (1,) * (gradient.dim() - upstream.dim()))
     return (gradient * upstream.to(gradient.dtype)).to(x.dtype)
 
 
-def with_gradients(
-    value: Tensor, x: Tensor, x_grad: Tensor, y: Tensor | None = None, y_grad: Tensor | None = None
+def in_one_pass(
+    kernel: Callable[..., Sequence[Tensor]], formula: Formula, *inputs: Tensor | None
 ) -> Tensor:
-    """Make `value` differentiable, given the gradients that were computed along with it.
+    """A value whose gradients are computed along with it.
 
-    `value` is a scalar, or value[i] depends on x[i] and y[i] alone.
+    `kernel(*needs)` is told which of `inputs` need a gradient, and returns the value and a gradient
+    for each input, needed or not. The value is a scalar, or value[i] depends on row i of each
+    input alone. `formula(*inputs)` is the same value in plain PyTorch, in the same dtype.
     """
-    if not (needs_grad(x) or needs_grad(y)):
+    if needs_formula(*inputs):
+        return evaluate(formula, *inputs)
+    needs = [needs_grad(x) for x in inputs]
+    value, *gradients = kernel(*needs)
+    if not any(needs):
         return value
-    return _KnownGradients.apply(value, x, x_grad, y if y is None else distinct(y, x), y_grad)
+    if not torch.compiler.is_compiling():
+        return _KnownGradients.apply(*inputs, *gradients, value, formula)
+    views = [x if x is None else x.view_as(x) for x in inputs]  # as `distinct` does
+    return _KnownGradients.apply(*views, *gradients, value, None)
 
 
 def reduced(losses: Tensor, reduction: str) -> Tensor:

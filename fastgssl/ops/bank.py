@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from fastgssl.backends.precision import accumulator, softplus
 from fastgssl.backends.primitives.bank import bank_gather, bank_sweep
 from fastgssl.backends.selection import requested
-from fastgssl.ops import checks
-from fastgssl.ops.autograd import needs_grad, reduced, with_gradients
+from fastgssl.backends.torch_internals import watch_for_writes
+from fastgssl.ops import checks, dense
+from fastgssl.ops.autograd import in_one_pass, needs_grad, reduced
 from fastgssl.ops.seeds import draw_seed
 from fastgssl.ops.unit_rows import unit_rows
 
@@ -28,13 +29,39 @@ class _Negatives(NamedTuple):
 
     def reduce(self, query: Tensor, offset: Tensor | None) -> Tensor:
         """For each query, the log-sum-exp of its logits, or the sum of softplus(logit - offset)."""
-        shared = (requested(), query.detach(), self.bank, self.exclude)
+        watched = needs_grad(query) and not torch.compiler.is_compiling()
+        unwritten = watch_for_writes(self.bank) if watched else lambda: self.bank
+
+        def kernel(need: bool) -> tuple[Tensor, Tensor]:
+            shared = (requested(), query.detach(), self.bank, self.exclude)
+            if self.index_ is None and self.seed is None:
+                return bank_sweep(*shared, offset, need)
+            return bank_gather(*shared, self.index_, self.seed, self.per_query, offset, need)
+
+        return in_one_pass(kernel, lambda query: self._formula(query, unwritten(), offset), query)
+
+    def _formula(self, query: Tensor, bank: Tensor | None, offset: Tensor | None) -> Tensor:
+        if bank is None:
+            raise RuntimeError(
+                "the bank was updated after this loss was computed, and a second derivative needs "
+                "its old rows: update it after backward, or give the loss a clone of its rows"
+            )
+        index, bank = self.index_, bank.to(query.dtype)
+        if self.seed is not None:
+            from fastgssl.backends.torch.bank import _draw  # that backend loads on first use
+
+            index = _draw(slice(0, len(query)), len(bank), self.exclude, self.seed, self.per_query)
+        if index is None:
+            index = torch.arange(bank.shape[0], device=bank.device).expand(query.shape[0], -1)
+        skipped = index == (-1 if self.exclude is None else self.exclude[:, None])
         if self.index_ is None and self.seed is None:
-            values, gradient = bank_sweep(*shared, offset, needs_grad(query))
+            logits = query @ bank.T
         else:
-            source = (self.index_, self.seed, self.per_query)
-            values, gradient = bank_gather(*shared, *source, offset, needs_grad(query))
-        return with_gradients(values, query, gradient)
+            negatives = bank.index_select(0, index.flatten()).unflatten(0, index.shape)
+            logits = (negatives.masked_fill(skipped[..., None], 0) @ query[..., None])[..., 0]
+        if offset is None:
+            return dense.masked_logsumexp(logits, skipped, 1)
+        return softplus(logits - offset).masked_fill(skipped, 0).sum(1)
 
     def log_z(self, query: Tensor) -> Tensor:
         """log(the bank's size x the mean of exp(logit) over these negatives)."""

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from fastgssl.backends.torch_internals import assert_async, transforms_active
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
@@ -36,17 +37,7 @@ def floats(name: str, value: object, *shape: int | str, like: Tensor | None = No
     value = tensor(name, value, shape, like)
     if value.dtype not in _FLOATS:
         raise TypeError(f"{name} must be float32, bfloat16, float16 or float64, got {value.dtype}")
-    _no_tangent(name, value)
     return value
-
-
-def _no_tangent(name: str, value: Tensor) -> None:
-    """Kernels would drop a forward-mode tangent without a word."""
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None:
-        raise NotImplementedError(
-            f"{name} carries a tangent, and fastgssl has no forward-mode derivatives; "
-            "the dense formulas in fastgssl.reference do"
-        )
 
 
 def indices(name: str, value: object, *shape: int | str, like: Tensor | None = None) -> Tensor:
@@ -96,21 +87,27 @@ def positive(name: str, value: object) -> float:
 
 def positive_values(name: str, values: Tensor) -> None:
     """Refuse values <= 0, by a device assertion where reading would sync. NaN passes through."""
-    bad = (values <= 0).any()
-    if values.device.type != "cpu" or torch.compiler.is_compiling():
-        torch._assert_async(~bad, f"{name} must be positive")
-    elif bad:
+    if transforms_active():  # `vmap` can read nothing
+        return
+    if not values.is_cpu or torch.compiler.is_compiling():
+        assert_async(~(values <= 0).any(), f"{name} must be positive")
+    elif (values.item() if values.numel() == 1 else values.min().item()) <= 0:
         raise ValueError(f"{name} must be positive, got {values.detach().min().item():g}")
 
 
-def temperature(value: float | Tensor, like: Tensor | None = None) -> float | Tensor:
-    """A positive number, or a 0-d tensor on the device of `like`."""
+def temperature(
+    value: float | Tensor, like: Tensor | None = None, *, fused: bool = False
+) -> float | Tensor:
+    """A positive number, or a 0-d tensor on the device of `like`.
+
+    A `fused` caller's kernel gives NaN for a bad value, so on a device no launch goes to a check.
+    """
     if not isinstance(value, Tensor):
         return positive("temperature", value)
     if value.numel() != 1:
         raise ValueError(f"temperature must be one number, got shape {list(value.shape)}")
-    _no_tangent("temperature", value)
-    positive_values("temperature", value)
+    if value.is_cpu or not fused:
+        positive_values("temperature", value)
     return value.reshape(()).to(value.device if like is None else like.device)
 
 

@@ -40,7 +40,7 @@ def info_nce(
             raise ValueError(f"b must have at least the {a.shape[0]} rows of a, got {b.shape[0]}")
         checks.option("negatives", negatives, NEGATIVES)
         checks.option("reduction", reduction, checks.REDUCTIONS)
-        return Similarity(checks.temperature(temperature, a), normalize)
+        return Similarity(checks.temperature(temperature, a, fused=True), normalize)
 
     ranks: Ranks | None = None
     if group is None:

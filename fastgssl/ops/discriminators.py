@@ -13,7 +13,8 @@ from fastgssl.backends.primitives.rows import row_softplus
 from fastgssl.backends.primitives.spmm import build_csr
 from fastgssl.backends.selection import requested, too_small_to_fuse
 from fastgssl.ops import checks
-from fastgssl.ops.autograd import Gradients, distinct, first_order, needs_grad
+from fastgssl.ops.autograd import distinct, needs_grad
+from fastgssl.ops.derivatives import Gradients, evaluate, higher_orders, needs_formula
 from fastgssl.ops.products import row_products
 from fastgssl.ops.ranks import meet, sum_over_ranks
 from fastgssl.ops.softplus import pair_softplus
@@ -56,6 +57,11 @@ def bilinear_scores(patches: Tensor, summaries: Tensor, weight: Tensor | None = 
     return row_products(patches.to(dtype), _project(summaries, weight, dtype).to(dtype))
 
 
+def _dgi_formula(positive: Tensor, negative: Tensor, vector: Tensor) -> Tensor:
+    real, corrupted = (rows.to(vector.dtype).mv(vector) for rows in (positive, negative))
+    return softplus(torch.cat((-real, corrupted))).mean()
+
+
 class _DeepGraphInfomax(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -66,20 +72,22 @@ class _DeepGraphInfomax(torch.autograd.Function):
         needs: tuple[bool, bool, bool],
         backend: str,
     ) -> Tensor:
-        real, real_slopes, pull = row_softplus(backend, positive, -vector, needs[0], needs[2])
-        fake, fake_slopes, push = row_softplus(backend, negative, vector, needs[1], needs[2])
-        ctx.save_for_backward(positive, negative, vector, real_slopes, fake_slopes, push - pull)
+        real, real_slopes, real_grad = row_softplus(backend, positive, -vector, needs[0], needs[2])
+        fake, fake_slopes, fake_grad = row_softplus(backend, negative, vector, needs[1], needs[2])
+        ctx.save_for_backward(
+            positive, negative, vector, real_slopes, fake_slopes, fake_grad - real_grad
+        )
         return (real + fake) / (positive.shape[0] + negative.shape[0])
 
     @staticmethod
-    @first_order
+    @higher_orders(lambda ctx, *saved: _dgi_formula(*saved[:3]))
     def backward(ctx: Any, saved: Sequence[Tensor], upstream: Tensor) -> Gradients:
         positive, negative, vector, real_slopes, fake_slopes, vector_grad = saved
         needs, share = ctx.needs_input_grad, upstream / (positive.shape[0] + negative.shape[0])
-        push = vector * share
+        direction = vector * share
         return (
-            torch.outer(real_slopes, -push).to(positive.dtype) if needs[0] else None,
-            torch.outer(fake_slopes, push).to(negative.dtype) if needs[1] else None,
+            torch.outer(real_slopes, -direction).to(positive.dtype) if needs[0] else None,
+            torch.outer(fake_slopes, direction).to(negative.dtype) if needs[1] else None,
             vector_grad * share if needs[2] else None,
             None,
             None,
@@ -110,8 +118,9 @@ def dgi_loss(
     vector = summary.to(accumulator(dtype))
     if weight is not None:
         vector = row_products(weight.to(vector.dtype), vector)
-    if too_small_to_fuse(positive) and too_small_to_fuse(negative):
-        return softplus(torch.cat((-positive.mv(vector), negative.mv(vector)))).mean()
+    few = too_small_to_fuse(positive) and too_small_to_fuse(negative)
+    if few or needs_formula(positive, negative, vector):
+        return evaluate(_dgi_formula, positive, negative, vector)
     needs = needs_grad(positive), needs_grad(negative), needs_grad(vector)
     negative = distinct(negative, positive)
     return _DeepGraphInfomax.apply(positive, negative, vector, needs, requested())

@@ -9,9 +9,10 @@ from torch import Tensor
 from fastgssl.backends.precision import accumulator, widest
 from fastgssl.backends.primitives import distances as kernels
 from fastgssl.backends.selection import requested
-from fastgssl.ops import checks
-from fastgssl.ops.autograd import Gradients, distinct, first_order, needs_grad, with_gradients
+from fastgssl.ops import checks, dense
+from fastgssl.ops.autograd import distinct, in_one_pass
 from fastgssl.ops.bandwidth import Bandwidth, bandwidths_for
+from fastgssl.ops.derivatives import Gradients, evaluate, higher_orders, needs_formula
 from fastgssl.ops.products import row_products
 
 
@@ -27,6 +28,19 @@ class _Kernel(NamedTuple):
     def summand(self, x: Tensor) -> Tensor:
         """`x` in the dtype in which the nearly cancelling gradients of an MMD's terms are added."""
         return x.to(widest(x.device) if self.name == "linear" else accumulator(self.dtype))
+
+    def dense_blocks(self, x: Tensor, y: Tensor | None) -> Tensor:
+        """The formula of `_Blocks`."""
+        other = x if y is None else y
+        values = dense.kernel_values(x.flatten(0, -2), other.flatten(0, -2), *self[:2])
+        if x.dim() == 2:
+            return values.to(self.dtype)
+        sums = values.view(*x.shape[:2], *other.shape[:2]).sum((1, 3))
+        return _without_diagonal(sums) if y is None else sums
+
+    def dense_sums(self, x: Tensor, y: Tensor | None) -> Tensor:
+        values = dense.kernel_values(x, x if y is None else y, *self[:2])
+        return (_without_diagonal(values) if y is None else values).sum((1, 2))
 
 
 def _kernel(name: str, bandwidth: Bandwidth, x: Tensor, y: Tensor | None) -> _Kernel:
@@ -46,7 +60,7 @@ class _Blocks(torch.autograd.Function):
         return run(kernel.backend, kernel.points(x), kernel.points(y), *kernel[:2])
 
     @staticmethod
-    @first_order
+    @higher_orders(lambda ctx, x, y: ctx.kernel.dense_blocks(x, y))
     def backward(ctx: Any, saved: Sequence[Tensor], upstream: Tensor) -> Gradients:
         (x, y), kernel, (need_x, need_y) = saved, ctx.kernel, ctx.needs_input_grad[:2]
         sets = kernel.points(x), kernel.points(y)
@@ -66,8 +80,14 @@ class _Blocks(torch.autograd.Function):
         )
 
 
+def _blocks(x: Tensor, y: Tensor | None, kernel: _Kernel) -> Tensor:
+    if needs_formula(x, y):
+        return evaluate(kernel.dense_blocks, x, y)
+    return _Blocks.apply(x, y, kernel)
+
+
 def _without_diagonal(matrix: Tensor) -> Tensor:
-    eye = torch.eye(matrix.shape[0], dtype=torch.bool, device=matrix.device)
+    eye = torch.eye(matrix.shape[-1], dtype=torch.bool, device=matrix.device)
     return matrix.masked_fill(eye, 0)
 
 
@@ -77,15 +97,12 @@ def _sums(x: Tensor, y: Tensor | None, kernel: _Kernel) -> Tensor:
         if y is None:
             return x.sum(1).square().sum(1) - x.square().sum((1, 2))
         return (x.sum(1) * y.sum(1)).sum(1)
-    totals, x_grad, y_grad = kernels.kernel_sum(
-        kernel.backend,
-        kernel.points(x),
-        kernel.points(y),
-        *kernel[:2],
-        needs_grad(x),
-        needs_grad(y),
-    )
-    return with_gradients(totals, x, x_grad, y, y_grad)
+
+    def fused(*needs: bool) -> tuple[Tensor, ...]:
+        points = kernel.points(x), kernel.points(y)
+        return kernels.kernel_sum(kernel.backend, *points, *kernel[:2], *needs)
+
+    return in_one_pass(fused, lambda x, y: kernel.dense_sums(x, y), x, y)
 
 
 def _mean_within(sets: Tensor, kernel: _Kernel, unbiased: bool) -> Tensor:
@@ -122,7 +139,7 @@ def kernel_matrix(
     chosen = _kernel(kernel, bandwidth, x, y)
     if kernel == "linear":
         return row_products(x.to(dtype), y.to(dtype))
-    return _Blocks.apply(x, distinct(y, x), chosen)
+    return _blocks(x, distinct(y, x), chosen)
 
 
 def mmd(
@@ -175,7 +192,7 @@ def mmd_matrix(
     if kernel == "linear":
         between = row_products(x.sum(1), y.sum(1))
     else:
-        between = _Blocks.apply(x, None if others is None else y, chosen)
+        between = _blocks(x, None if others is None else y, chosen)
     within = x_within.unsqueeze(1) + y_within
     matrix = within.add_(between * (-2 / (x.shape[1] * y.shape[1]))).to(accumulator(chosen.dtype))
     return _without_diagonal(matrix) if others is None else matrix

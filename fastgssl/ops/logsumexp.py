@@ -11,8 +11,9 @@ from fastgssl.backends.precision import accumulator
 from fastgssl.backends.primitives import contrast as kernels
 from fastgssl.backends.primitives.contrast import Logits, Outcome, Side
 from fastgssl.backends.selection import requested
-from fastgssl.ops import checks
-from fastgssl.ops.autograd import Gradients, distinct, first_order
+from fastgssl.ops import checks, dense
+from fastgssl.ops.autograd import distinct
+from fastgssl.ops.derivatives import Gradients, evaluate, higher_orders, needs_formula
 
 _BOUNDED_TEMPERATURE = 0.025  # from here up, cosines give logits within kernels.LOGIT_BOUND
 
@@ -45,6 +46,9 @@ class _Call(NamedTuple):
         logits = Logits(temperature, *self.logits)
         return self.backend, *sides, logits, self.outcome, self.plan, self.needs
 
+    def formula(self, *tensors: Any) -> Tensor:
+        return dense.contrast(*self.arguments(tensors[:5])[1:5])
+
 
 class _Contrast(torch.autograd.Function):
     @staticmethod
@@ -64,7 +68,7 @@ class _Contrast(torch.autograd.Function):
         return value
 
     @staticmethod
-    @first_order
+    @higher_orders(lambda ctx, *saved: ctx.call.formula(*saved))
     def backward(ctx: Any, saved: Sequence[Tensor], upstream: Tensor) -> Gradients:
         call = ctx.call
         x, y, temperature = kernels.contrast_backward(
@@ -86,6 +90,9 @@ def contrast(x: Side, y: Side | None, similarity: Similarity, outcome: Outcome) 
     elif normalize and constant >= _BOUNDED_TEMPERATURE:
         bounded = True
     others, other_ids = (None, None) if y is None else y
+    if needs_formula(x.rows, others, temperature):
+        formula = Logits(temperature, constant, bool(normalize), bounded)
+        return evaluate(lambda _: dense.contrast(x, y, formula, outcome), x.rows)
     if torch.compiler.is_compiling():
         if temperature is None:  # a number would be compiled in, again for each new value
             temperature = x.rows.new_ones((), dtype=accumulator(x.rows.dtype)) * constant
@@ -141,7 +148,7 @@ def pairwise_logsumexp(
     `x_ids`, with the rows of other ids), at half the cost.
     """
     checks.floats("x", x, "N", "D")
-    similarity = Similarity(checks.temperature(temperature, x), normalize)
+    similarity = Similarity(checks.temperature(temperature, x, fused=True), normalize)
     count = x.shape[0]
     if x_ids is not None:
         x_ids = checks.indices("x_ids", x_ids, count, like=x)
@@ -158,6 +165,5 @@ def pairwise_logsumexp(
         ids = compact_ids(torch.cat((x_ids, y_ids)))
         x_ids, y_ids = ids[:count], ids[count:]
     dtype = torch.promote_types(x.dtype, y.dtype)
-    return contrast(
-        Side(x.to(dtype), x_ids), Side(y.to(dtype), y_ids), similarity, Outcome("parts")
-    )
+    sides = Side(x.to(dtype), x_ids), Side(y.to(dtype), y_ids)
+    return contrast(*sides, similarity, Outcome("parts"))

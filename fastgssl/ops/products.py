@@ -9,7 +9,9 @@ from torch.nn import functional
 from fastgssl.backends.precision import autocasting, product
 from fastgssl.backends.primitives.products import products, products_backward
 from fastgssl.backends.selection import requested, tile_loop_beats_blas
-from fastgssl.ops.autograd import Gradients, distinct
+from fastgssl.backends.torch_internals import has_storage
+from fastgssl.ops.autograd import distinct
+from fastgssl.ops.derivatives import Gradients, needs_formula
 
 
 class _Tiled(torch.autograd.Function):
@@ -23,8 +25,8 @@ class _Tiled(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> Gradients:
         (a, b), (need_a, need_b, need_bias, _) = ctx.saved_tensors, ctx.needs_input_grad
         bias_grad = upstream.sum(0) if need_bias else None
-        is_batched = not torch._C._has_storage(upstream)
-        if torch.is_grad_enabled() or is_batched or not (need_a or need_b):
+        transformed = not has_storage(upstream) or needs_formula(upstream)
+        if torch.is_grad_enabled() or transformed or not (need_a or need_b):
             return *_differentiable_gradients(ctx, upstream), bias_grad, None
         a_grad, b_grad = products_backward(ctx.backend, a, b, upstream, need_a, need_b)
         return a_grad if need_a else None, b_grad if need_b else None, bias_grad, None
@@ -58,6 +60,8 @@ def row_products(a: Tensor, b: Tensor) -> Tensor:
     """a @ b.T, or a @ b for a vector, with both passes in the operands' dtype under autocast."""
     if not autocasting(a):
         return torch.mv(a, b) if b.dim() == 1 else linear(a, b)
+    if needs_formula(a, b):
+        return product(a, b if b.dim() == 1 else b.T)
     if b.dim() == 1:
         return _OutsideAutocast.apply(a, b[None])[:, 0]
     return _OutsideAutocast.apply(a, distinct(b, a))

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from fastgssl.backends.precision import accumulator
+from fastgssl.backends.precision import accumulator, softplus
 from fastgssl.backends.primitives.softplus import softplus_sum
 from fastgssl.backends.selection import requested
 from fastgssl.ops import checks
-from fastgssl.ops.autograd import needs_grad, with_gradients
+from fastgssl.ops.autograd import in_one_pass
 
 
 def pair_softplus(
@@ -28,10 +28,15 @@ def pair_softplus(
     batch = checks.indices("batch", batch, count, like=x)
     dtype = dtype or torch.promote_types(x.dtype, y.dtype)
     ones = x.new_ones(count, dtype=accumulator(dtype))
-    total, x_grad, y_grad = softplus_sum(
-        requested(),
-        *(x.detach().to(dtype), y.detach().to(dtype), batch),
-        *(ones.clone().mul_(positive_weight), ones.mul_(negative_weight)),
-        *(needs_grad(x), needs_grad(y)),
-    )
-    return with_gradients(total, x, x_grad, y, y_grad)
+    weights = ones.clone().mul_(positive_weight), ones.mul_(negative_weight)
+
+    def kernel(*needs: bool) -> tuple[Tensor, ...]:
+        rows = x.detach().to(dtype), y.detach().to(dtype)
+        return softplus_sum(requested(), *rows, batch, *weights, *needs)
+
+    def formula(x: Tensor, y: Tensor) -> Tensor:
+        scores, own = x.to(ones.dtype) @ y.to(ones.dtype).T, batch.long()[:, None]
+        negatives = softplus(scores).scatter(1, own, 0).sum(1)
+        return (weights[0] * softplus(-scores.gather(1, own)[:, 0]) + weights[1] * negatives).sum()
+
+    return in_one_pass(kernel, formula, x, y)

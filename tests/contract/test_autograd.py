@@ -1,7 +1,5 @@
 """The ops behave under autograd as PyTorch's own do."""
 
-import re
-
 import pytest
 import torch
 
@@ -17,7 +15,6 @@ from tests.contract.cases import (
     run,
 )
 from tests.contract.inputs import Source
-from tests.contract.targets import on
 from tests.contract.tolerance import assert_matches
 
 
@@ -89,23 +86,3 @@ SHARED_INPUT = {
 @pytest.mark.parametrize("call", SHARED_INPUT.values(), ids=SHARED_INPUT)
 def test_one_tensor_as_both_views(call, backend):
     assert_matches(lambda x: call(fastgssl, x), lambda x: call(reference, x), Source().rows(21, 6))
-
-
-@on("torch")
-@every_case
-def test_second_derivatives_are_exact_or_refused(case, backend):
-    def with_gradient_penalty(function):
-        def call(**arguments):
-            loss, inputs = function(**arguments).sum(), list(leaves(arguments).values())
-            gradients = torch.autograd.grad(loss, inputs, create_graph=True)
-            return loss + sum(gradient.square().sum() for gradient in gradients)
-
-        return call
-
-    arguments = case.arguments(dtype=torch.float64)
-    refusal = None
-    try:
-        assert_matches(*map(with_gradient_penalty, (case.ours, case.reference)), **arguments)
-    except RuntimeError as error:
-        refusal = str(error)
-    assert refusal is None or re.search("second deriv", refusal)

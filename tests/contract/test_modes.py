@@ -25,7 +25,7 @@ def gradients_asked_for(calls):
         f"{op.name()}: {parameter.name}"
         for op, arguments in calls
         for parameter, argument in zip(op._schema.arguments, arguments, strict=True)
-        if parameter.name.startswith("need_") and argument
+        if parameter.name.startswith("need") and argument
     ]
 
 
@@ -85,7 +85,7 @@ def test_the_profiler_sees_the_primitives():
     with torch.autograd.profiler.profile() as profile:
         fastgssl.pairwise_logsumexp(x).sum().backward()
     names = {event.name for event in profile.function_events}
-    assert names >= {"fastgssl::logsumexp", "fastgssl::logsumexp_backward"}
+    assert names >= {"fastgssl::contrast", "fastgssl::contrast_backward"}
 
 
 def kinds(tensors):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import fastgssl.compat
 
+PACKAGE = Path(fastgssl.__file__).parent
 PINNED = Path(__file__).parents[1] / "public_names.txt"
 
 
@@ -20,6 +21,11 @@ def signature(function):
     return re.sub(r" at 0x\w+", "", str(inspect.Signature(bare)))
 
 
+def is_ours(function):
+    """PyG plants generated methods on its subclasses."""
+    return Path(inspect.unwrap(function).__code__.co_filename).is_relative_to(PACKAGE)
+
+
 def members(path, cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("fastgssl")]
     if any("__init__" in vars(base) or "_fields" in vars(base) for base in ours):
@@ -28,7 +34,7 @@ def members(path, cls):
         yield path
     for name in sorted({name for base in ours for name in vars(base) if name[0] != "_"}):
         member = getattr(cls, name)
-        if inspect.isfunction(member):
+        if inspect.isfunction(member) and is_ours(member):
             yield f"{path}.{name}{signature(member)}"
         elif isinstance(member, property):
             yield f"{path}.{name}"

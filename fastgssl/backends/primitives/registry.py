@@ -1,5 +1,6 @@
 """Turns a declaration into a `torch.library` op that launches the selected backend."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -41,7 +42,25 @@ def _register(name: str, schema: str, run: Callable[..., Any], fake: Callable[..
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"fastgssl::{name}", fake, lib=_library)
-    return getattr(torch.ops.fastgssl, name).default
+    op = getattr(torch.ops.fastgssl, name).default
+    torch.library.register_vmap(op, functools.partial(_one_by_one, op), lib=_library)
+    return op
+
+
+def _one_by_one(op: Any, info: Any, dims: Sequence[int | None], *arguments: Any) -> tuple[Any, Any]:
+    """The rule for `vmap`."""
+    results = [
+        op(
+            *(
+                a if dim is None else a.select(dim, i)
+                for a, dim in zip(arguments, dims, strict=True)
+            )
+        )
+        for i in range(info.batch_size)
+    ]
+    if isinstance(results[0], Tensor):
+        return torch.stack(results), 0
+    return tuple(map(torch.stack, zip(*results, strict=True))), (0,) * len(results[0])
 
 
 def _as_plain(arguments: Sequence[Any]) -> Sequence[Any] | None:
