@@ -1,5 +1,6 @@
 """Collectives for losses whose rows are spread, unevenly, over a process group."""
 
+import contextlib
 import itertools
 import zlib
 from collections.abc import Callable, Sequence
@@ -11,7 +12,8 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from fastgssl.backends.precision import accumulator
-from fastgssl.ops.autograd import Gradients, needs_grad
+from fastgssl.ops.autograd import needs_grad
+from fastgssl.ops.derivatives import Gradients
 
 T = TypeVar("T")
 
@@ -45,35 +47,45 @@ def meet(
     """
     if not isinstance(group, ProcessGroup):
         raise TypeError(f"group must be a torch.distributed.ProcessGroup or None, got {group!r}")
+    device = _device_for_messages(group, tensors)
     try:
         result = check()
     except (TypeError, ValueError) as error:
-        _exchange(group, [1, 0, 0, *[0] * len(tensors)])
-        _explain(group, str(error))
+        _exchange(group, device, [1, 0, 0, *[0] * len(tensors)])
+        _explain(group, device, str(error))
         raise
     form = f"{options} on rows of {[(list(x.shape[1:]), x.dtype) for x in tensors]}"
     training = any(needs_grad(x) for x in tensors)
     failed, forms, trains, *rows = _exchange(
-        group, [0, zlib.crc32(form.encode()), training, *(len(x) for x in tensors)]
+        group, device, [0, zlib.crc32(form.encode()), training, *(len(x) for x in tensors)]
     )
     if any(failed):
         rank = failed.index(1)
-        raise ValueError(f"rank {rank} was given a bad argument: {_explain(group, '')[rank]}")
+        reason = _explain(group, device, "")[rank]
+        raise ValueError(f"rank {rank} was given a bad argument: {reason}")
     if len(set(forms)) > 1:
-        calls = "; ".join(f"rank {r}: {text}" for r, text in enumerate(_explain(group, form)))
+        texts = _explain(group, device, form)
+        calls = "; ".join(f"rank {rank}: {text}" for rank, text in enumerate(texts))
         raise ValueError(f"all ranks must pass the same options, widths and dtypes, got {calls}")
     return result, Ranks(group, group.rank(), group.size(), rows, any(trains))
 
 
-def _exchange(group: ProcessGroup, numbers: list[int]) -> list[list[int]]:
-    on_cpu = "gloo" in dist.get_backend(group) or not torch.cuda.is_available()
-    own = torch.tensor(numbers, device="cpu" if on_cpu else "cuda")
-    return _all_gather(own, group).T.tolist()
+def _device_for_messages(group: ProcessGroup, tensors: Sequence[object]) -> torch.device:
+    """The CPU if the group serves it. NCCL needs the card of this rank's tensors."""
+    if "gloo" in dist.get_backend(group):
+        return torch.device("cpu")
+    devices = (x.device for x in tensors if isinstance(x, Tensor) and not x.is_cpu)
+    return next(devices, None) or torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def _explain(group: ProcessGroup, text: str) -> list[Any]:
+def _exchange(group: ProcessGroup, device: torch.device, numbers: list[int]) -> list[list[int]]:
+    return _all_gather(torch.tensor(numbers, device=device), group).T.tolist()
+
+
+def _explain(group: ProcessGroup, device: torch.device, text: str) -> list[Any]:
     texts = [None] * group.size()
-    dist.all_gather_object(texts, text, group=group)
+    with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+        dist.all_gather_object(texts, text, group=group)  # it takes the current card
     return texts
 
 
@@ -99,9 +111,29 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Gradients:
-        wide = upstream.to(accumulator(upstream.dtype))
-        total = sum_over_ranks(wide, ctx.ranks.group)
-        return total[ctx.ranks.own(ctx.counts)].to(upstream.dtype, copy=True), None, None
+        return _ReduceScatter.apply(upstream, ctx.ranks, ctx.counts), None, None
+
+
+class _ReduceScatter(torch.autograd.Function):
+    """This rank's rows of the ranks' sum, which moves half the bytes of an all-reduce."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, ranks: Ranks, counts: Sequence[int]) -> Tensor:
+        ctx.ranks, ctx.counts = ranks, counts
+        wide = x.to(accumulator(x.dtype), copy=True, memory_format=torch.contiguous_format)
+        parts = wide.split(list(counts))
+        if len(set(counts)) == 1:
+            total = torch.empty_like(parts[0])
+            dist.reduce_scatter(total, list(parts), group=ranks.group)
+            return total.to(x.dtype)
+        for rank, part in enumerate(parts):
+            if part.numel():
+                dist.reduce(part, dist.get_global_rank(ranks.group, rank), group=ranks.group)
+        return parts[ranks.rank].to(x.dtype, copy=True)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Gradients:
+        return _Gather.apply(upstream, ctx.ranks, ctx.counts), None, None
 
 
 class _Sum(torch.autograd.Function):

@@ -1,6 +1,7 @@
 """Losses and banks over a process group give what one process gives."""
 
 import copy
+import functools
 import itertools
 import os
 
@@ -11,7 +12,8 @@ from torch.testing import assert_close
 
 import fastgssl
 from fastgssl import reference
-from fastgssl.backends.primitives import pairwise
+from fastgssl.backends.primitives import contrast
+from fastgssl.ops.ranks import _device_for_messages
 from tests.distributed.ranks import run_on_ranks
 
 SHARDS = [(5, 3), (4, 4), (4, 0, 7), (0, 1, 1)]
@@ -94,6 +96,23 @@ def local_global_matches(group, counts):
         compare_gradients(shared, local)
 
 
+def gradient_penalties_match(group, counts):
+    """Each rank's loss is a share of the whole, so its rows' gradient is `size` times too large."""
+    torch.manual_seed(0)
+    whole = torch.randn(2, sum(counts), 4, dtype=torch.float64)
+
+    def penalty_gradient(loss, views, ranks):
+        views = views.clone().requires_grad_()
+        (gradient,) = torch.autograd.grad(loss(*views) / ranks, views, create_graph=True)
+        return torch.autograd.grad(gradient.square().sum(), views)[0]
+
+    expected = penalty_gradient(reference.info_nce, whole, 1).split(counts, 1)[group.rank()]
+    ours = functools.partial(fastgssl.info_nce, group=group)
+    assert_close(
+        penalty_gradient(ours, whole.split(counts, 1)[group.rank()], len(counts)), expected
+    )
+
+
 def banks_match(group, counts):
     torch.manual_seed(group.rank())
     bank = fastgssl.MemoryBank(6, 4, group=group)
@@ -112,6 +131,7 @@ def banks_match(group, counts):
 def everything_matches(group, counts):
     info_nce_matches(group, counts)
     local_global_matches(group, counts)
+    gradient_penalties_match(group, counts)
     return banks_match(group, counts)
 
 
@@ -121,14 +141,20 @@ def test_ranks_give_the_one_process_loss_gradients_and_bank(counts):
     assert all(torch.equal(bank, banks[0]) for bank in banks)
 
 
+def test_messages_travel_on_the_device_of_the_tensors(monkeypatch):
+    monkeypatch.setattr(torch.distributed, "get_backend", lambda group: "nccl")
+    tensors = ["not a tensor", torch.empty(1), torch.empty(1, device="meta")]
+    assert _device_for_messages(None, tensors).type == "meta"
+
+
 def count_pairs(group):
-    pairs, launch = [], pairwise.logsumexp
+    pairs, launch = [], contrast.contrast
 
     def counting(backend, x, y, *rest):
-        pairs.append(len(x) ** 2 // 2 if y is None else len(x) * len(y))
+        pairs.append(len(x.rows) ** 2 // 2 if y is None else len(x.rows) * len(y.rows))
         return launch(backend, x, y, *rest)
 
-    pairwise.logsumexp, totals = counting, []
+    contrast.contrast, totals = counting, []
     for negatives in ("cross", "both"):
         fastgssl.info_nce(torch.randn(10, 4), torch.randn(10, 4), negatives=negatives, group=group)
         totals.append(sum(pairs))
