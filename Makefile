@@ -14,7 +14,7 @@ INSTALLED := $(VENV)/installed-$(firstword $(shell echo '$(TORCH)' | cksum))
 READY := build
 
 .DEFAULT_GOAL := help
-.PHONY: help build lint format test
+.PHONY: help build lint format docs test test-fast
 
 help: ## List the targets
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 20
@@ -44,7 +44,7 @@ build: $(INSTALLED) ## Compile the C++ kernels for every instruction set
 lint: $(READY) ## Check style, types, layers and C++ format
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy -p fastgssl -p bench
+	$(VENV)/bin/mypy -p fastgssl -p bench -p tools
 	$(VENV)/bin/lint-imports
 	$(VENV)/bin/clang-format --dry-run --Werror $(CXX_SOURCES)
 
@@ -53,7 +53,10 @@ format: $(READY) ## Rewrite the Python and C++ sources in the project's style
 	$(VENV)/bin/ruff format .
 	$(VENV)/bin/clang-format -i $(CXX_SOURCES)
 
-test: lint ## Lint, then run the test suite
+docs: $(READY) ## Build the manual and its API pages into build/manual/site; a warning fails it
+	$(PYTHON) -m tools.manual
+
+test: lint docs ## Lint, build the manual, then run the test suite
 	$(PYTHON) -m pytest -n auto --maxprocesses 8 --dist worksteal $(PYTEST_ARGS)
 
 CXX_SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h')

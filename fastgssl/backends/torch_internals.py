@@ -98,3 +98,8 @@ def watch_for_writes(x: Tensor) -> Callable[[], Tensor | None]:
         return lambda: x
     version = x._version
     return lambda: x if x._version == version else None
+
+
+def extension_file() -> str | None:
+    """The library through which torch's C interface is reached."""
+    return getattr(getattr(torch, "_C", None), "__file__", None)

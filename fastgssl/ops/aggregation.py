@@ -125,6 +125,11 @@ def spmm(graph: Graph, x: Tensor, *, reduce: str = "sum") -> Tensor:
 
     `x` is [sources, D], and the result is [targets, D] in its dtype. A mean divides by the number
     of edges, the first tied edge takes the gradient of a max or min, and an empty row gives 0.
+
+    >>> edges = torch.tensor([[0, 1, 2], [1, 0, 1]])
+    >>> graph = fastgssl.Graph.from_edge_index(edges, num_nodes=3)
+    >>> fastgssl.spmm(graph, torch.tensor([[1.0], [10.0], [100.0]])).flatten().tolist()
+    [10.0, 101.0, 0.0]
     """
     structure = check_graph(graph)._structure
     checks.floats("x", x, structure.num_sources, "D", like=structure.ends)
@@ -187,6 +192,10 @@ def readout(
     """Pool the rows of `x` [N, D] by graph into [G, D]. `batch` [N] need not be sorted.
 
     An empty graph gives 0. Without `num_graphs`, G is read from `batch`, which waits for a GPU.
+
+    >>> x = torch.tensor([[1.0], [10.0], [3.0]])
+    >>> fastgssl.readout(x, torch.tensor([0, 1, 0])).flatten().tolist()
+    [2.0, 10.0]
     """
     checks.floats("x", x, "N", "D")
     batch = checks.indices("batch", batch, x.shape[0], like=x)

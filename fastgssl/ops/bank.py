@@ -138,6 +138,11 @@ def bank_info_nce(
     The negatives are bank[index[i]] (`index` is [Q, K]), or `num_negatives` uniform draws, or else
     the whole bank, and never row exclude[i]. `bank` is a `MemoryBank` or a [size, D] tensor. It is
     used as given, and may be updated before backward.
+
+    >>> query, positive = torch.randn(2, 32, 16)
+    >>> bank = fastgssl.MemoryBank(1000, 16)
+    >>> fastgssl.bank_info_nce(query, positive, bank, reduction="none").shape
+    torch.Size([32])
     """
     checks.option("reduction", reduction, checks.REDUCTIONS)
     negatives = _negatives(query, bank, index, num_negatives, exclude, generator)
@@ -201,6 +206,11 @@ def bank_nce(
     With u = logit - log_z - log(K / the bank's size), a query's loss is softplus(-u) for its
     positive plus the sum of softplus(u) over its negatives. `log_z` is a constant; None estimates
     it, in one more pass, as log(size x the mean of exp(logit) over this call's negatives).
+
+    >>> query, positive = torch.randn(2, 32, 16)
+    >>> bank = fastgssl.MemoryBank(1000, 16)
+    >>> fastgssl.bank_nce(query, positive, bank, num_negatives=8, reduction="none").shape
+    torch.Size([32])
     """
     checks.option("reduction", reduction, checks.REDUCTIONS)
     negatives = _negatives(query, bank, index, num_negatives, exclude, generator)

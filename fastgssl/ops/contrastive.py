@@ -31,6 +31,10 @@ def info_nce(
     (NT-Xent, GRACE). `symmetric` averages the two directions row by row; without it `b` may have
     extra rows as negatives. `include_positive=False` leaves the positive out of the denominator
     (GraphCL). With a `group`, each rank contrasts its rows with those of all ranks.
+
+    >>> views = torch.eye(4)
+    >>> fastgssl.info_nce(views, views, temperature=0.2, negatives="both")
+    tensor(0.0396)
     """
 
     def check() -> Similarity:

@@ -49,6 +49,9 @@ def bilinear_scores(patches: Tensor, summaries: Tensor, weight: Tensor | None = 
 
     `weight=None` is the identity. With the matrix stored there is nothing to fuse, so this is a
     plain matrix product.
+
+    >>> fastgssl.bilinear_scores(torch.randn(9, 4), torch.randn(2, 6), torch.randn(4, 6)).shape
+    torch.Size([9, 2])
     """
     _check_pair(patches, summaries, weight)
     dtype = _operand_dtype(patches, summaries, weight)
@@ -101,6 +104,9 @@ def dgi_loss(
 
     It is the mean, over all N + M rows, of softplus(-h^T W s) for the real ones and
     softplus(h^T W s) for the others. `weight` is [D, S]; None is the identity.
+
+    >>> fastgssl.dgi_loss(torch.randn(9, 4), torch.randn(9, 4), torch.zeros(4))
+    tensor(0.6931)
     """
     width = checks.floats("positive", positive, "N", "D").shape[1]
     checks.floats("negative", negative, "M", width, like=positive)
@@ -140,6 +146,10 @@ def local_global_loss(
     It is the mean of softplus(-h^T W s) over each node with its own graph batch[i], plus the mean
     of softplus(h^T W s) over all other pairs. With `average="graph"` a node weighs 1 / the size of
     its graph. With a `group`, all ranks' summaries are negatives; `batch` indexes the local ones.
+
+    >>> batch = torch.tensor([0, 0, 1])
+    >>> fastgssl.local_global_loss(torch.randn(3, 4), torch.zeros(2, 4), batch)
+    tensor(1.3863)
     """
 
     def check() -> Tensor:

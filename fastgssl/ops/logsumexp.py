@@ -146,6 +146,9 @@ def pairwise_logsumexp(
     `x` is [N, D] and `y` is [M, D]. Pairs with x_ids[i] == y_ids[j] are left out, and a row
     with no pair left gives -inf. `y=None` pairs each row of `x` with the other rows (or, given
     `x_ids`, with the rows of other ids), at half the cost.
+
+    >>> fastgssl.pairwise_logsumexp(torch.zeros(2, 8), torch.randn(3, 8)).exp().round()
+    tensor([3., 3.])
     """
     checks.floats("x", x, "N", "D")
     similarity = Similarity(checks.temperature(temperature, x, fused=True), normalize)

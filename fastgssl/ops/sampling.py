@@ -17,6 +17,11 @@ def weave_walks(
 
     Returns the nodes and, for each, the earliest step at which its walk met it: both are
     int64 [W, length + 1]. Edge weights are not used, and a walk at a dead end stays put.
+
+    >>> edges = torch.tensor([[0, 1, 2], [1, 0, 1]])
+    >>> graph = fastgssl.Graph.from_edge_index(edges, num_nodes=3)
+    >>> fastgssl.weave_walks(graph, torch.tensor([2]), 3)
+    (tensor([[2, 1, 0, 1]]), tensor([[0, 1, 2, 1]]))
     """
     structure = check_graph(graph)._structure
     graph._require_square("weave_walks")

@@ -22,6 +22,13 @@ def bank_info_nce(
     reduction: str = "mean",
     generator: torch.Generator | None = None,
 ) -> Tensor:
+    """InfoNCE of `query` [Q, D] over `positive` [Q, D] and rows of `bank` [size, D].
+
+    >>> query, positive = torch.randn(2, 32, 16)
+    >>> bank = fastgssl.MemoryBank(1000, 16)
+    >>> fastgssl.reference.bank_info_nce(query, positive, bank, reduction="none").shape
+    torch.Size([32])
+    """
     rows = _rows(bank)
     index, skipped = _choose(query, len(rows), index, num_negatives, exclude, generator)
     own, others = _logits(query, positive, rows, index, temperature, normalize)
@@ -44,9 +51,14 @@ def bank_nce(
     reduction: str = "mean",
     generator: torch.Generator | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Noise-contrastive estimation with K negatives from a bank of N rows.
+    """Noise-contrastive estimation for `query` [Q, D], with K negatives from `bank` [N, D].
 
     `log_z` defaults to log(N x the mean of exp t over this call's negatives), without gradient.
+
+    >>> query, positive = torch.randn(2, 32, 16)
+    >>> bank = fastgssl.MemoryBank(1000, 16)
+    >>> fastgssl.reference.bank_nce(query, positive, bank, num_negatives=8, reduction="none").shape
+    torch.Size([32])
     """
     rows = _rows(bank)
     whole_bank = index is None and num_negatives is None

@@ -14,6 +14,12 @@ _MEDIAN_ROWS = 1024
 def kernel_matrix(
     x: Tensor, y: Tensor, *, kernel: str = "rbf", bandwidth: Bandwidth = "median"
 ) -> Tensor:
+    """k(x[i], y[j]) as [N, M], for `x` [N, D] and `y` [M, D].
+
+    >>> x = torch.tensor([[0.0], [3.0]])
+    >>> fastgssl.reference.kernel_matrix(x, x + 1, kernel="energy").tolist()
+    [[-1.0, -4.0], [-2.0, -1.0]]
+    """
     if kernel == "linear":
         return x @ y.mT
     squares = _squared_distances(x, y)
@@ -33,6 +39,11 @@ def mmd(
     bandwidth: Bandwidth = "median",
     unbiased: bool = True,
 ) -> Tensor:
+    """The squared MMD between `x` [N, D] and `y` [M, D].
+
+    >>> fastgssl.reference.mmd(torch.zeros(4, 1), torch.ones(3, 1), kernel="energy")
+    tensor(2.)
+    """
     return mmd_matrix(x[None], y[None], kernel=kernel, bandwidth=bandwidth, unbiased=unbiased)[0, 0]
 
 
@@ -44,6 +55,11 @@ def mmd_matrix(
     bandwidth: Bandwidth = "median",
     unbiased: bool = True,
 ) -> Tensor:
+    """The [G, H] squared MMDs between `sets` [G, S, D] and `others` [H, T, D].
+
+    >>> fastgssl.reference.mmd_matrix(torch.randn(5, 20, 3)).shape
+    torch.Size([5, 5])
+    """
     sigmas = _sigmas(bandwidth, sets, others)
 
     def within(points: Tensor) -> Tensor:
@@ -58,6 +74,11 @@ def mmd_matrix(
 
 
 def median_bandwidth(x: Tensor, y: Tensor | None = None) -> Tensor:
+    """The lower median distance among the rows of `x` [N, D] and `y` [M, D] pooled.
+
+    >>> fastgssl.reference.median_bandwidth(torch.tensor([[0.0], [1.0], [3.0]]))
+    tensor(2.)
+    """
     points = torch.cat([p.detach().flatten(0, -2) for p in (x, y) if p is not None])
     if len(points) > _MEDIAN_ROWS:
         points = points[torch.arange(_MEDIAN_ROWS) * len(points) // _MEDIAN_ROWS]
@@ -75,6 +96,11 @@ def knn_graph(
     metric: str = "euclidean",
     return_scores: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
+    """The [2, E] edges to each row of `x` [N, D] from its `k` nearest, by a full sort.
+
+    >>> fastgssl.reference.knn_graph(torch.tensor([[0.0], [1.0], [3.0]]), 1).tolist()
+    [[1, 0, 1], [0, 1, 2]]
+    """
     x = unit_rows(x.detach()) if metric == "cosine" else x.detach()
     scores = _squared_distances(x, x).sqrt() if metric == "euclidean" else x @ x.T
     graphs = torch.zeros_like(x[:, 0]) if batch is None else batch

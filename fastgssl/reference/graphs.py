@@ -20,7 +20,13 @@ class Edges(Protocol):
 
 
 def adjacency(graph: Edges) -> Tensor:
-    """The dense [targets, sources] matrix, in which duplicate edges add."""
+    """The dense [targets, sources] matrix, in which duplicate edges add.
+
+    >>> edges = torch.tensor([[0, 1, 2], [1, 0, 1]])
+    >>> graph = fastgssl.Graph.from_edge_index(edges, num_nodes=3)
+    >>> fastgssl.reference.adjacency(graph)[1].tolist()
+    [1.0, 0.0, 1.0]
+    """
     sources, targets = graph.edge_index.long()
     weights = graph.edge_weight
     if weights is None:
@@ -30,7 +36,13 @@ def adjacency(graph: Edges) -> Tensor:
 
 
 def gcn_normalized(graph: Edges) -> Tensor:
-    """D^-1/2 (A + I) D^-1/2 as a dense matrix, with a loop added only where none exists."""
+    """D^-1/2 (A + I) D^-1/2 as a dense matrix, with a loop added only where none exists.
+
+    >>> edges = torch.tensor([[0, 1, 2], [1, 0, 1]])
+    >>> graph = fastgssl.Graph.from_edge_index(edges, num_nodes=3)
+    >>> fastgssl.reference.gcn_normalized(graph).shape
+    torch.Size([3, 3])
+    """
     sources, targets = graph.edge_index.long()
     matrix = adjacency(graph)
     loops = matrix.new_ones(len(matrix)).index_fill(0, sources[sources == targets], 0)
@@ -41,6 +53,13 @@ def gcn_normalized(graph: Edges) -> Tensor:
 
 
 def spmm(graph: Edges, x: Tensor, *, reduce: str = "sum") -> Tensor:
+    """The [targets, D] reduction of the messages from `x` [sources, D].
+
+    >>> edges = torch.tensor([[0, 1, 2], [1, 0, 1]])
+    >>> graph = fastgssl.Graph.from_edge_index(edges, num_nodes=3)
+    >>> fastgssl.reference.spmm(graph, torch.tensor([[1.0], [10.0], [100.0]])).flatten().tolist()
+    [10.0, 101.0, 0.0]
+    """
     sources, targets = graph.edge_index.long()
     messages = x.index_select(0, sources)
     if graph.edge_weight is not None:
@@ -51,6 +70,12 @@ def spmm(graph: Edges, x: Tensor, *, reduce: str = "sum") -> Tensor:
 def readout(
     x: Tensor, batch: Tensor, *, reduce: str = "mean", num_graphs: int | None = None
 ) -> Tensor:
+    """The rows of `x` [N, D] pooled by `batch` [N] into [G, D].
+
+    >>> x = torch.tensor([[1.0], [10.0], [3.0]])
+    >>> fastgssl.reference.readout(x, torch.tensor([0, 1, 0])).flatten().tolist()
+    [2.0, 10.0]
+    """
     batch = batch.long()
     sizes = torch.bincount(batch, minlength=num_graphs or 0)
     if reduce in ("max", "min"):

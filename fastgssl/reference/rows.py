@@ -5,6 +5,12 @@ from torch import Tensor
 
 
 def bias_prelu(x: Tensor, bias: Tensor, slope: Tensor) -> Tensor:
+    """prelu(x + bias, slope), for `x` [N, D], `bias` [D] and `slope` [D] or [1].
+
+    >>> x = torch.tensor([[-3.0, 1.0]])
+    >>> fastgssl.reference.bias_prelu(x, torch.ones(2), torch.tensor([0.5])).tolist()
+    [[-1.0, 2.0]]
+    """
     shifted = x + bias
     return torch.where(shifted > 0, shifted, slope * shifted)
 

@@ -10,6 +10,13 @@ from fastgssl.reference.philox import below, word
 def weave_walks(
     graph: Edges, starts: Tensor, length: int, *, generator: torch.Generator | None = None
 ) -> tuple[Tensor, Tensor]:
+    """The nodes and first visits, each [W, length + 1], of walks from `starts` [W].
+
+    >>> edges = torch.tensor([[0, 1, 2], [1, 0, 1]])
+    >>> graph = fastgssl.Graph.from_edge_index(edges, num_nodes=3)
+    >>> fastgssl.reference.weave_walks(graph, torch.tensor([2]), 3)
+    (tensor([[2, 1, 0, 1]]), tensor([[0, 1, 2, 1]]))
+    """
     seed = _draw_seed(generator, starts.device)
     successors: list[list[int]] = [[] for _ in range(count_nodes(graph)[0])]
     for source, target in graph.edge_index.T.tolist():
@@ -26,7 +33,13 @@ def weave_walks(
 def keep_mask(
     graph: Edges, p: float, *, undirected: bool = False, generator: torch.Generator | None = None
 ) -> Tensor:
-    """The mask of `graph.drop_edges`. Undirected edges draw by their pair of nodes."""
+    """The mask of `graph.drop_edges`. Undirected edges draw by their pair of nodes.
+
+    >>> edges = torch.tensor([[0, 1, 2], [1, 0, 1]])
+    >>> graph = fastgssl.Graph.from_edge_index(edges, num_nodes=3)
+    >>> fastgssl.reference.keep_mask(graph, 0.0).tolist()
+    [True, True, True]
+    """
     device = graph.edge_index.device
     seed, count = _draw_seed(generator, device), count_nodes(graph)[0]
     items = [
@@ -40,7 +53,13 @@ def keep_mask(
 def sample_neighbours(
     graph: Edges, nodes: Tensor, fanout: int, seed: int | Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Floyd's sample of each node's incoming edges: (sources, rows of `nodes`, edge numbers)."""
+    """Floyd's sample of each node's incoming edges: (sources, rows of `nodes`, edge numbers).
+
+    >>> edges = torch.tensor([[0, 1, 2], [1, 0, 1]])
+    >>> graph = fastgssl.Graph.from_edge_index(edges, num_nodes=3)
+    >>> fastgssl.reference.sample_neighbours(graph, torch.tensor([1]), 5, seed=0)[0].tolist()
+    [0, 2]
+    """
     sources, targets = graph.edge_index.long()
     picked = []
     for row, node in enumerate(nodes.tolist()):

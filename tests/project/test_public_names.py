@@ -1,64 +1,66 @@
-"""Pins the public names and signatures. `python -m tests.project.test_public_names` prints them."""
+"""Pins the public names and signatures, and keeps private torch names in their one module."""
 
-import importlib
-import inspect
-import pkgutil
 import re
+import subprocess
+import sys
 from pathlib import Path
 
-import fastgssl.compat
+import pytest
 
-PACKAGE = Path(fastgssl.__file__).parent
-PINNED = Path(__file__).parents[1] / "public_names.txt"
+from tools.public_names import surface
 
-
-def signature(function):
-    bare = [
-        parameter.replace(annotation=inspect.Parameter.empty)
-        for parameter in inspect.signature(function).parameters.values()
-        if not parameter.name.startswith("_")
-    ]
-    return re.sub(r" at 0x\w+", "", str(inspect.Signature(bare)))
-
-
-def is_ours(function):
-    """PyG plants generated methods on its subclasses."""
-    return Path(inspect.unwrap(function).__code__.co_filename).is_relative_to(PACKAGE)
-
-
-def members(path, cls):
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("fastgssl")]
-    if any("__init__" in vars(base) or "_fields" in vars(base) for base in ours):
-        yield path + signature(cls)
-    else:
-        yield path
-    for name in sorted({name for base in ours for name in vars(base) if name[0] != "_"}):
-        member = getattr(cls, name)
-        if inspect.isfunction(member) and is_ours(member):
-            yield f"{path}.{name}{signature(member)}"
-        elif isinstance(member, property):
-            yield f"{path}.{name}"
-
-
-def surface():
-    drop_ins = [m.name for m in pkgutil.iter_modules(fastgssl.compat.__path__) if m.name[0] != "_"]
-    parts = ["", ".models", ".train", ".train.probes", ".data", ".reference"]
-    parts += [f".compat.{module}" for module in drop_ins]
-    seen = {}
-    for module in (importlib.import_module(f"fastgssl{part}") for part in parts):
-        for name in sorted(module.__all__):
-            path, value = f"{module.__name__}.{name}", getattr(module, name)
-            if seen.setdefault(id(value), path) != path:
-                yield f"{path} is {seen[id(value)]}"
-            elif inspect.isclass(value):
-                yield from members(path, value)
-            else:
-                yield path + (signature(value) if callable(value) else "")
+ROOT = Path(__file__).parents[2]
 
 
 def test_the_public_surface_is_the_pinned_one():
-    assert list(surface()) == PINNED.read_text().splitlines()
+    assert list(surface()) == (ROOT / "tests/public_names.txt").read_text().splitlines()
 
 
-if __name__ == "__main__":
-    print(*surface(), sep="\n")
+def test_one_module_reads_the_private_names_of_torch():
+    private = re.compile(r"\btorch(\.\w+)*\._(?!_)\w+|\._(version|is_zerotensor|current_level)\b")
+    readers = {
+        path.name
+        for path in (ROOT / "fastgssl").rglob("*.py")
+        if private.search(re.sub(r"fastgssl[\w.]+", "", path.read_text()))
+    }
+    assert readers == {"torch_internals.py"}
+
+
+WITHOUT_PRIVATE_NAMES = """
+import importlib.util, sys, types, torch
+
+class Hiding(types.ModuleType):
+    def __init__(self, real):
+        self.real = real
+    def __getattr__(self, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = getattr(self.real, name)
+        if name == "Tensor":
+            return type("Tensor", (), {})
+        return Hiding(found) if isinstance(found, types.ModuleType) else found
+
+name = "fastgssl.backends.torch_internals"
+spec = importlib.util.spec_from_file_location(name, "fastgssl/backends/torch_internals.py")
+sys.modules[name], sys.modules["torch"] = importlib.util.module_from_spec(spec), Hiding(torch)
+spec.loader.exec_module(sys.modules[name])
+sys.modules["torch"] = torch
+assert sys.modules[name].intercepted() and sys.modules[name].tangents_possible()
+
+import fastgssl
+from fastgssl import reference
+
+x = torch.randn(6, 4)
+graph = fastgssl.Graph.from_edge_index(torch.randint(6, (2, 20)), num_nodes=6).gcn_normalized()
+def derivatives(ops):
+    def loss(x):
+        return ops.info_nce(ops.spmm(graph, x), x) + ops.bank_info_nce(x, x.cos(), torch.eye(4))
+    hessian = torch.autograd.functional.hessian(loss, x, vectorize=True)
+    return hessian, torch.func.grad(loss)(x), torch.func.jvp(loss, (x,), (x.sin(),))
+torch.testing.assert_close(derivatives(fastgssl), derivatives(reference), rtol=1e-3, atol=1e-3)
+"""
+
+
+@pytest.mark.slow
+def test_the_ops_work_where_every_private_name_is_missing():
+    subprocess.run([sys.executable, "-c", WITHOUT_PRIVATE_NAMES], cwd=ROOT, check=True)
