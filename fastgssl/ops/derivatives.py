@@ -38,11 +38,11 @@ def needs_formula(*inputs: object) -> bool:
 
 def evaluate(formula: Formula, *inputs: Any) -> Tensor:
     """`formula(*inputs)` in the dtypes that it chooses. The first input is a tensor."""
-    with _without_autocast(inputs[0]):
+    with without_autocast(inputs[0]):
         return formula(*inputs)
 
 
-def _without_autocast(x: Tensor) -> contextlib.AbstractContextManager[object]:
+def without_autocast(x: Tensor) -> contextlib.AbstractContextManager[object]:
     if autocasting(x):
         return torch.autocast(x.device.type, enabled=False)
     return contextlib.nullcontext()
@@ -104,7 +104,7 @@ def _vector_jacobian_product(
     formula: Formula, inputs: Sequence[Tensor], upstream: Tensor
 ) -> Sequence[Tensor]:
     recording = torch.is_grad_enabled()
-    with torch.enable_grad(), _without_autocast(upstream):
+    with torch.enable_grad(), without_autocast(upstream):
         inputs = [_apart(x) for x in inputs]
         return torch.autograd.grad(
             formula(*inputs), inputs, upstream, create_graph=recording, materialize_grads=True
@@ -123,7 +123,7 @@ class _Gradients(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> Gradients:
         recording = torch.is_grad_enabled()
-        with torch.enable_grad(), _without_autocast(upstream[0]):
+        with torch.enable_grad(), without_autocast(upstream[0]):
             needs = ctx.needs_input_grad[2:]
             sources = [
                 _apart(x) if need else x for x, need in zip(ctx.saved_tensors, needs, strict=True)

@@ -9,7 +9,7 @@ from fastgssl.reference.rows import softplus
 def bilinear_scores(patches: Tensor, summaries: Tensor, weight: Tensor | None = None) -> Tensor:
     """h^T W s as [N, G], for `patches` [N, D], `summaries` [G, S] and `weight` [D, S].
 
-    >>> fastgssl.reference.bilinear_scores(torch.randn(9, 4), torch.randn(2, 6), torch.randn(4, 6)).shape
+    >>> fastgssl.reference.bilinear_scores(torch.randn(9, 4), torch.randn(2, 4)).shape
     torch.Size([9, 2])
     """
     return (patches if weight is None else patches @ weight) @ summaries.T
