@@ -10,13 +10,20 @@ import fastgssl
 from bench.tables import write_tables
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.md")])
+
+
+def samples_of(page):
+    """A guide's blocks continue each other. Elsewhere each stands alone."""
+    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
+    return ["\n".join(blocks)] if blocks and page in GUIDES else blocks
+
+
 SAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
-    for number, code in enumerate(
-        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
-    )
+    for number, code in enumerate(samples_of(page))
 ]
 
 
@@ -46,12 +53,12 @@ def test_the_tables_are_those_of_the_committed_results(tmp_path):
         (tmp_path / page).write_text(emptied)
     write_tables(tmp_path)
     stale = [p for p in pages if (tmp_path / p).read_text() != (ROOT / p).read_text()]
-    assert stale == [], "run `make docs`"
+    assert stale == [], "run `make tables`"
 
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [p.name for p in ROOT.glob("docs/*.md") if f"docs/{p.name}" not in readme] == []
+    assert [p.name for p in ROOT.glob("docs/**/*.md") if f"/{p.name}" not in readme] == []
 
 
 def test_the_api_page_names_everything_public():
