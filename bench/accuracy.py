@@ -5,7 +5,6 @@ run is repeated when its settings have changed.
 """
 
 import argparse
-import dataclasses
 import json
 import statistics
 import time
@@ -20,8 +19,8 @@ from bench.markdown import replace_table
 from bench.registry import MissingError, dataset
 from fastgssl.data import Dataset
 from fastgssl.train import fit, probes
-from fastgssl.train.outputs import atomic_write
 from fastgssl.train.recipes import recipe
+from fastgssl.train.storage.outputs import atomic_write
 
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGE = ROOT / "results" / "accuracy.json", ROOT / "docs" / "methods.md"
@@ -42,7 +41,7 @@ class Row(NamedTuple):
 
     @property
     def settings(self) -> Record:
-        return dataclasses.asdict(recipe(self.method.lower(), **dict(self.overrides)))
+        return recipe(self.method.lower(), **dict(self.overrides)).settings
 
 
 ROWS = (
@@ -154,7 +153,7 @@ def write_tables(page: Path, entries: dict[str, Record]) -> None:
 
 def _defaults() -> Iterator[list[str]]:
     for method in dict.fromkeys(row.method for row in ROWS):
-        settings = dataclasses.asdict(recipe(method)).items()
+        settings = recipe(method).settings.items()
         yield [method, ", ".join(f"`{k}={v}`" for k, v in settings if v and k != "scaling")]
 
 

@@ -15,7 +15,8 @@ from torch.nn.functional import cross_entropy, mse_loss, normalize, pad, softplu
 
 from bench.cases.step_encoders import PlainGCN, PyGGCN, plain_gin, pyg_gin
 from bench.registry import OURS, Case, Inputs, Shape, dataset
-from fastgssl.nn.features import densify
+from fastgssl.nn.features import compact, densify
+from fastgssl.train.plan import make_plan
 from fastgssl.train.recipes import recipe
 
 PYG, PLAIN = "PyG", "plain PyTorch"
@@ -69,9 +70,11 @@ def step_case(
 
     def inputs(shape: Shape) -> Inputs:
         data = dataset(folder)
-        settings = recipe(method, hidden_channels=shape.d).resolve(data.x)
-        model = settings.build(data.num_features, num_nodes=data.num_nodes).to(shape.dtype)
-        x, edge_index = settings.features(data.x).to(shape.dtype), data.edge_index
+        settled = make_plan(method, data, {"hidden_channels": shape.d}, None, None).recipe
+        sizes = {"num_nodes": data.num_nodes}
+        model = settled.build(data.num_features, sizes).to(shape.dtype)
+        x = compact(data.x) if data.batch is None else data.x.to_dense()
+        x, edge_index = x.to(shape.dtype), data.edge_index
         if data.batch is None:
             return {"model": model, "x": x, "edge_index": edge_index}
         chosen = torch.isin(data.batch, torch.randperm(data.num_graphs)[:n])
@@ -82,7 +85,7 @@ def step_case(
     def error(theirs: Tensor, mine: Tensor) -> float:
         return max(float((theirs / mine - 1).abs().nan_to_num(math.inf)) - noise, 0)
 
-    width = recipe(method).hidden_channels
+    width = recipe(method).options["hidden_channels"]
     case = Case(
         f"{method}_step",
         inputs,

@@ -23,7 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         arguments = sys.argv[1:]
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: _report("warning", str(message))
+            warnings.showwarning = _show_warning
             return _run(list(arguments))
     except KeyboardInterrupt as stop:
         _report("stopped", str(stop) or "interrupted")
@@ -64,6 +64,12 @@ def _explain(error: Exception) -> str:
     if isinstance(error, ValueError | OSError | RuntimeError):
         return str(error)
     return f"{type(error).__name__}: {error} (FASTGSSL_TRACEBACK=1 shows where)"
+
+
+def _show_warning(
+    message: Warning | str, category: type[Warning], *_: object, **__: object
+) -> None:
+    _report("note" if category.__name__ == "Note" else "warning", str(message))
 
 
 def _report(kind: str, message: str) -> None:

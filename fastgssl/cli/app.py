@@ -2,15 +2,16 @@
 
 import contextlib
 import functools
-import inspect
 
 import typer
 
 from fastgssl.cli.embed import embed
 from fastgssl.cli.evaluate import evaluate
-from fastgssl.cli.flags import flags_of, reading_flags, run_flags, with_flags
+from fastgssl.cli.flags import reading_flags, run_flags, setting_flags, with_flags
 from fastgssl.cli.train import train
-from fastgssl.train.recipes import RECIPES
+from fastgssl.models import registry
+from fastgssl.train.recipes import settings_of
+from fastgssl.train.reports import optional
 
 _NODE_EXAMPLES = (
     "fastgssl train {method} Cora --out run",
@@ -32,34 +33,43 @@ _LABEL_OPTIONS = ("id_column", "label_column", "separator", "encoding")
 def run(arguments: list[str]) -> int:
     if arguments in ([], ["train"]):
         arguments = [*arguments, "--help"]
-    _check_order(arguments)
-    command = typer.main.get_command(_app())
+    command = typer.main.get_command(_app(_methods_for(arguments)))
     # Not through `main`, which would swallow what an interrupted run has to say.
     with contextlib.suppress(typer.Exit), command.make_context("fastgssl", arguments) as context:
         command.invoke(context)
     return 0
 
 
-def _check_order(arguments: list[str]) -> None:
-    """The parser would only say that there is no such command or option."""
-    first, second = [*arguments, ""][:2]
-    if first.lower() in RECIPES:
+def _methods_for(arguments: list[str]) -> list[str]:
+    """The methods that this command line needs. Those of other packages are imported only then."""
+    first, second = (word.lower() for word in [*arguments, ""][:2])
+    names = registry.names()
+    if first in names:  # The parser would only say that there is no such command or option.
         raise typer.BadParameter(f"did you mean: fastgssl train {first}?", param_hint="COMMAND")
-    if first == "train" and second.lower() not in (*RECIPES, "-h", "--help"):
+    if first != "train":
+        return []
+    if second in names:
+        return [second]
+    if second not in ("-h", "--help"):
         raise typer.BadParameter(
-            f"one of {', '.join(RECIPES)} must follow train, got {second!r}", param_hint="METHOD"
+            f"one of {', '.join(names)} must follow train, got {second!r}", param_hint="METHOD"
         )
+    usable = []
+    for name in names:
+        with optional(f"The method {name} cannot be loaded"):
+            settings_of(registry.find(name))
+            usable.append(name)
+    return usable
 
 
-@functools.cache
-def _app() -> typer.Typer:
+def _app(methods: list[str]) -> typer.Typer:
     app = typer.Typer(
         help="Self-supervised embeddings of nodes and graphs.",
         epilog=_examples(_FIRST_EXAMPLE, _EMBED_EXAMPLE, _EVALUATE_EXAMPLE),
         add_completion=False,
         context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower},
     )
-    app.add_typer(_methods(), name="train")
+    app.add_typer(_methods(methods), name="train")
     flags = [*run_flags(["device", "dtype", "backend"]), *reading_flags(_embedding_options())]
     app.command("embed", epilog=_examples(_EMBED_EXAMPLE))(with_flags(embed, flags))
     flags = reading_flags(_LABEL_OPTIONS)
@@ -75,7 +85,7 @@ def _embedding_options() -> list[str]:
     return [flag.name for flag in reading_flags() if flag.name != "default_features"]
 
 
-def _methods() -> typer.Typer:
+def _methods(names: list[str]) -> typer.Typer:
     methods = typer.Typer(
         help="Train a method, embed the data, and score the embeddings.",
         subcommand_metavar="METHOD [DATA] --out DIR",
@@ -85,14 +95,18 @@ def _methods() -> typer.Typer:
             "fastgssl train dgi --help",
         ),
     )
-    for method, recipe in RECIPES.items():
-        level = recipe().level  # type: ignore[call-arg]
-        flags = [*flags_of(recipe, recipe.descriptions(), "Method"), *run_flags(), *reading_flags()]
-        examples = _NODE_EXAMPLES if level == "node" else _GRAPH_EXAMPLES
-        paper = (inspect.getdoc(inspect.getmodule(recipe.model)) or method).splitlines()[0]
+    for method in names:
+        kind = registry.find(method)
+        flags = [
+            *setting_flags(settings_of(kind).values(), "Method"),
+            *run_flags(),
+            *reading_flags(),
+        ]
+        examples = _NODE_EXAMPLES if kind.level == "node" else _GRAPH_EXAMPLES
+        summary = (kind.__doc__ or "").strip().partition("\n")[0]
         methods.command(
             method,
-            help=f"Embeds {level}s. {paper}",
+            help=f"Embeds {kind.level}s. {summary}",
             epilog=_examples(*(example.format(method=method) for example in examples)),
         )(with_flags(functools.partial(train, method), flags))
     return methods

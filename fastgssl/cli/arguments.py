@@ -19,10 +19,13 @@ Features = Annotated[
     str | None, typer.Option(metavar="FILE", help="A table of ids and numbers, a .npy or a .npz.")
 ]
 Labels = Annotated[
-    str | None, typer.Option(metavar="FILE", help="A table of ids and classes, for scoring only.")
+    str | None, typer.Option(metavar="FILE", help="A table of ids and their classes or values.")
 ]
 SplitFolder = Annotated[
     str | None, typer.Option(metavar="DIR", help="A folder of train, val and test files of ids.")
+]
+LabelShare = Annotated[
+    float | None, typer.Option(metavar="SHARE", help="Use this share of the training labels.")
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a run in the folder.")]
 # None is yes, or as before when a run is resumed.

@@ -9,6 +9,8 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
@@ -35,7 +37,7 @@ def note(*texts: str) -> None:
         print(f"note: {text}", file=sys.stderr, flush=True)
 
 
-def introduce(dataset: Dataset, method: str, *, directed: bool) -> None:
+def introduce(dataset: Dataset, *, directed: bool) -> None:
     """Edges are counted as the user would count them: an undirected one once."""
     sources, targets = dataset.edge_index
     edges = len(sources) if directed else int((sources <= targets).count_nonzero())
@@ -49,10 +51,24 @@ def introduce(dataset: Dataset, method: str, *, directed: bool) -> None:
     sizes = ", ".join(counted(count, noun) for noun, count in counts.items() if count is not None)
     say(f"{dataset.name}: {sizes}")
     note(*dataset.notices)
-    if method == "seed" and dataset.edge_weight is not None:
-        note("SEED's walks are uniform, so the edges' weights are not used.")
-    if dataset.split is not None and dataset.labels is None:
+    if dataset.split is not None and not dataset.labelled:
         note("There are no labels, so the split is not used.")
+
+
+def show_scores(scores: dict[str, Any]) -> None:
+    names = {"trained": "trained", "untrained": "untrained encoder", "raw_features": "raw features"}
+    say(f"Test accuracy ({scores['probe']}, {scores['tested']:,} tested):")
+    for name, accuracy in scores["accuracy"].items():
+        say(f"  {names[name]:<18}{accuracy:6.1f}%")
+    if clusters := scores.get("clustering"):
+        say(f"k-means: accuracy {clusters['accuracy']:.1f}%, NMI {clusters['nmi']:.1f}%")
+
+
+def show_results(metrics: dict[str, Any], folder: Path) -> None:
+    if "probe" in metrics:
+        show_scores(metrics)
+    rows, width = metrics["shape"]
+    say(f"Wrote {counted(rows, metrics['level'] + ' embedding')} of width {width} to {folder}")
 
 
 @contextlib.contextmanager
@@ -99,6 +115,7 @@ class _Log:
         now = time.monotonic()
         if self._first is None:
             self._first = (state.step, now)
+            print(_position(self._method, state), file=sys.stderr, flush=True)
         elif now >= self._due or state.step == state.steps:
             self._due = now + _SECONDS_BETWEEN_LINES
             pace = (now - self._first[1]) / (state.step - self._first[0])

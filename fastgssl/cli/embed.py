@@ -1,18 +1,18 @@
 """`fastgssl embed`."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
 from fastgssl import train as training
 from fastgssl.backends import selection
-from fastgssl.cli import arguments, display, run_files
-from fastgssl.cli.flags import take_reading
-from fastgssl.cli.report import Report
+from fastgssl.cli import arguments, display
 from fastgssl.data import read_dataset
-from fastgssl.train import outputs, saved
-from fastgssl.train.embedding import EMBEDDINGS
-from fastgssl.train.folder import claimed
-from fastgssl.train.processes import local_device
+from fastgssl.train.distributed.processes import local_device
+from fastgssl.train.reading import take_options
+from fastgssl.train.scoring import Report
+from fastgssl.train.storage import outputs, run_files, saved
+from fastgssl.train.storage.folder import claimed
 
 
 def embed(
@@ -29,47 +29,45 @@ def embed(
     **settings: Any,
 ) -> None:
     """Embed data with the model of a finished run. Features are lined up with the model's."""
-    if not display.is_first_process():
-        return
     description = saved.describe(run)
     if out.resolve() == run.resolve():
         raise ValueError(
             "--out must be another folder than the run's, whose files it would replace"
         )
     run_files.check_free(out, (data, features, labels), overwrite=overwrite)
-    recipe, trained = saved.split_settings(description["method"], description["settings"])
-    reading = take_reading(settings)
-    chosen = training.RunSettings(**{"dtype": trained._weights, **settings})
+    reading = take_options(settings)
+    weights = "float64" if description["settings"]["dtype"] == "float64" else "float32"
+    chosen = training.RunSettings(**{"dtype": weights, **settings})
     requested = chosen.backend or selection.requested()
     backend = selection.resolve(requested, local_device(chosen.device), chosen._weights)
-    with display.working("Reading"):
-        dataset = read_dataset(
-            data,
-            features=features,
-            labels=labels,
-            split=split,
-            schema=saved.schema_of(description),
-            **reading,
-        )
-    display.introduce(dataset, recipe.name, directed="directed" in reading)
-    display.note(*_differences_in_reading(run, reading))
-    model = training.load(run)
-    with claimed(out, resume=False, overwrite=overwrite):
-        outputs.clear_results(out, command=True)
+    files = {"features": features, "labels": labels, "split": split}
+    with training.process_group(device=chosen.device) as group, contextlib.ExitStack() as stack:
+        with display.working("Reading"):
+            dataset = read_dataset(data, **files, schema=saved.schema_of(description), **reading)
+        display.introduce(dataset, directed="directed" in reading)
+        display.note(*_differences_in_reading(run, reading))
+        model = training.load(run)
+        if display.is_first_process():
+            stack.enter_context(claimed(out, resume=False, overwrite=overwrite))
+            outputs.clear_results(out, command=True)
         with display.working("Embedding"):
-            embeddings = training.embed(model, dataset, out=out / EMBEDDINGS, **settings)
-        files = {"data": data, "features": features, "labels": labels, "split": split}
+            path = out / outputs.EMBEDDINGS
+            embeddings = training.embed(model, dataset, out=path, group=group, **settings)
+        if embeddings is None:
+            return
+        named = {name: file for name, file in {"data": data, **files}.items() if file}
         record = {
-            "method": recipe.name,
+            "method": description["method"],
             "model": str(run.absolute()),
-            "arguments": {name: file for name, file in files.items() if file} | reading | settings,
-            "seed": trained.seed,
+            "arguments": named | reading | settings,
+            "seed": description["settings"]["seed"],
             "backend": backend,
             "settings": description["settings"],
         }
-        Report(out, dataset, embeddings, recipe.level, record).write(
-            scores=scores is not False, pictures=pictures is not False
-        )
+        with display.working("Scoring and drawing"):
+            report = Report(out, dataset, embeddings, model.level, record)
+            metrics = report.write(scores=scores is not False, pictures=pictures is not False)
+        display.show_results(metrics, out)
 
 
 def _differences_in_reading(run: Path, reading: dict[str, Any]) -> list[str]:
@@ -79,6 +77,13 @@ def _differences_in_reading(run: Path, reading: dict[str, Any]) -> list[str]:
     earlier = run_files.read_json(run / outputs.COMMAND)["arguments"]
     return [
         f"The model was trained with --{name.replace('_', '-')}, which is not given now."
-        for name in ("directed", "weight_column", "graph_column", "repeated", "neighbours")
+        for name in (
+            "directed",
+            "weight_column",
+            "graph_column",
+            "repeated",
+            "neighbours",
+            "bipartite",
+        )
         if name in earlier and name not in reading
     ]

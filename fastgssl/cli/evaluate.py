@@ -7,14 +7,14 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from fastgssl.cli import arguments, display, run_files
-from fastgssl.cli.report import score_all, show_scores
+from fastgssl.cli import arguments, display
 from fastgssl.data import DataError
 from fastgssl.data.arrays import map_npy
 from fastgssl.data.options import ReadOptions
 from fastgssl.data.read import with_targets
-from fastgssl.train import outputs, saved
-from fastgssl.train.embedding import EMBEDDINGS
+from fastgssl.train.scoring import score_all
+from fastgssl.train.storage import outputs, run_files, saved
+from fastgssl.train.storage.outputs import EMBEDDINGS
 
 
 def evaluate(
@@ -40,7 +40,8 @@ def evaluate(
     display.note(*dataset.notices)
     if dataset.labels is None:
         raise DataError(f"there are no classes to score {run} on; pass --labels")
-    scores = score_all(np.asarray(embeddings), dataset, seed, clustering=True)
+    with display.working("Scoring"):
+        scores = score_all(np.asarray(embeddings), dataset, seed, clustering=True)
     if labels is None and split is None and (run / outputs.METRICS).exists():
         recorded = run_files.read_json(run / outputs.METRICS)
         for name in ("accuracy", "validation_accuracy"):
@@ -48,11 +49,10 @@ def evaluate(
     if as_json:
         display.say(json.dumps(scores, indent=2))
     else:
-        show_scores(scores)
+        display.show_scores(scores)
 
 
 def _level(run: Path) -> str:
-    if not (run / saved.MODEL).exists():
+    if not (run / outputs.MODEL).exists():
         return "node"
-    description = saved.describe(run)
-    return saved.split_settings(description["method"], description["settings"])[0].level
+    return saved.describe(run)["level"]

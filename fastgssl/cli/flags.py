@@ -5,16 +5,18 @@ being resumed.
 """
 
 import dataclasses
+import functools
 import inspect
 import re
 import typing
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 from fastgssl.data.options import ReadOptions
 from fastgssl.train import RunSettings
+from fastgssl.train.declarations import Setting, is_plain, setting_of
 
 _ALIASES = {"learning_rate": ["--lr"]}
 _RUN_HELP = {
@@ -27,9 +29,19 @@ _RUN_HELP = {
 def flags_of(
     settings: type, descriptions: Mapping[str, str], panel: str, only: Iterable[str] | None = None
 ) -> list[inspect.Parameter]:
-    types = typing.get_type_hints(settings)
-    fields = {field.name: field for field in dataclasses.fields(settings)}
-    return [_flag(fields[name], types[name], descriptions[name], panel) for name in only or fields]
+    """The flags for the fields of a dataclass."""
+    hints = typing.get_type_hints(settings)
+    defaults = {field.name: field.default for field in dataclasses.fields(settings)}
+    flags = []
+    for name in only or defaults:
+        setting = setting_of(name, Annotated[hints[name], descriptions[name]], defaults[name])
+        is_repeated = any(typing.get_origin(hint) is list for hint in typing.get_args(hints[name]))
+        flags.append(_flag(setting, panel, repeated=is_repeated))
+    return flags
+
+
+def setting_flags(settings: Iterable[Setting], panel: str) -> list[inspect.Parameter]:
+    return [_flag(setting, panel) for setting in settings if setting.kind is not None]
 
 
 def reading_flags(only: Iterable[str] | None = None) -> list[inspect.Parameter]:
@@ -55,43 +67,40 @@ def with_flags(
         command(**{name: value for name, value in given.items() if value is not None})
 
     own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
-    vars(run)["__signature__"] = inspect.Signature([*own, *flags])
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *flags)}
+    first: dict[str, inspect.Parameter] = {}  # A method's setting hides a later flag of its name.
+    for parameter in (*own, *flags):
+        first.setdefault(parameter.name, parameter)
+    vars(run)["__signature__"] = inspect.Signature(list(first.values()))
+    run.__annotations__ = {name: parameter.annotation for name, parameter in first.items()}
     run.__doc__ = command.__doc__
     return run
 
 
-def take_reading(settings: dict[str, Any]) -> dict[str, Any]:
-    """Remove the options for reading from `settings`, and return them."""
-    names = [field.name for field in dataclasses.fields(ReadOptions)]
-    return {name: settings.pop(name) for name in names if name in settings}
-
-
-def _flag(field: dataclasses.Field, hint: Any, description: str, panel: str) -> inspect.Parameter:
-    name = field.name.replace("_", "-")
-    if type(None) in typing.get_args(hint):
-        (hint,) = (kind for kind in typing.get_args(hint) if kind is not type(None))
-    spelling = (
-        f"--{name}/--no-{name}" if hint is bool and field.default is not False else f"--{name}"
-    )
+def _flag(setting: Setting, panel: str, *, repeated: bool = False) -> inspect.Parameter:
+    name, hint, default = setting.name.replace("_", "-"), setting.kind, setting.default
+    is_shown = default is not None and is_plain(default) and hint is not bool
     option = typer.Option(
-        spelling,
-        *_ALIASES.get(field.name, []),
-        help=description,
+        f"--{name}/--no-{name}" if hint is bool and default is not False else f"--{name}",
+        *_ALIASES.get(setting.name, []),
+        help=setting.help,
         rich_help_panel=panel,
-        show_default=False if field.default is None or hint is bool else str(field.default),
+        show_default=is_shown and str(default),
     )
-    if typing.get_origin(hint) is tuple:
-        hint, option.parser, option.metavar = str, _whole_numbers, "N,N"
-    elif typing.get_origin(hint) is typing.Literal:
+    if repeated:
+        hint = list[typing.get_args(hint)[0]]  # type: ignore[misc]
+    elif typing.get_origin(hint) is tuple:
+        parser = functools.partial(_values, typing.get_args(hint)[0])
+        hint, option.parser, option.metavar = str, lambda text: parser(text), "N,N"
+    elif typing.get_origin(hint) is typing.Literal and setting.help:
         option.metavar = "CHOICE"  # The description lists them, and the table stays narrow.
-    annotation = typing.Annotated[hint | None, option]
+    annotation = Annotated[hint | None, option]
     kind = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(field.name, kind, default=None, annotation=annotation)
+    return inspect.Parameter(setting.name, kind, default=None, annotation=annotation)
 
 
-def _whole_numbers(text: str) -> list[int]:
+def _values(kind: type, text: str) -> list[Any]:
     try:
-        return [int(number) for number in text.replace(",", " ").split()]
+        return [kind(value) for value in text.replace(",", " ").split()]
     except ValueError:
-        raise typer.BadParameter(f"give whole numbers such as 10,25, not {text!r}.") from None
+        numbers = "whole numbers" if kind is int else "numbers"
+        raise typer.BadParameter(f"give {numbers} such as 10,25, not {text!r}.") from None

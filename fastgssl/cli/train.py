@@ -1,21 +1,20 @@
 """`fastgssl train`."""
 
-import functools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fastgssl.cli import arguments, display, run_files
-from fastgssl.cli.flags import take_reading
-from fastgssl.cli.report import Report
-from fastgssl.data import Dataset, read_dataset
+from fastgssl.cli import arguments, display
 from fastgssl.data.wording import counted
-from fastgssl.train import Progress, Result, fit, outputs, process_group, saved
+from fastgssl.train import Result, process_group, reading
+from fastgssl.train.plan import kind_of
+from fastgssl.train.recipes import settings_of, split_settings
+from fastgssl.train.run import Output, started
+from fastgssl.train.storage import outputs, run_files
 
-_FILES = ("data", "features", "labels", "split")
-# The untrained encoder's embeddings are held in memory, up to this many values.
-_MAX_BASELINE_VALUES = 2**27
+if TYPE_CHECKING:
+    from fastgssl.data import Dataset
 
 
 def train(
@@ -32,6 +31,7 @@ def train(
     overwrite: arguments.Overwrite = False,
     scores: arguments.Scores = None,
     pictures: arguments.Pictures = None,
+    label_share: arguments.LabelShare = None,
     timeout: Annotated[
         float, typer.Option(help="Under torchrun, seconds to wait for another process.")
     ] = 120.0,
@@ -39,54 +39,46 @@ def train(
 ) -> None:
     if resume and overwrite:
         raise ValueError("--resume continues a run and --overwrite replaces it; give one of them")
-    named = dict(zip(_FILES, (data, features, labels, split), strict=True))
-    run_files.check_free(out, named.values(), overwrite=overwrite, resume=resume)
-    given = named | {"scores": scores, "pictures": pictures}
+    files = {"data": data, "features": features, "labels": labels, "split": split}
+    run_files.check_free(out, files.values(), overwrite=overwrite, resume=resume)
+    given = files | {"scores": scores, "pictures": pictures, "label_share": label_share}
     settings |= {name: value for name, value in given.items() if value is not None}
     if resume:
         settings = _earlier_arguments(out, method) | settings
         if not {"data", "features"} & settings.keys():
             raise FileNotFoundError(f"{out} holds no command to resume; give the data and settings")
-    command = {"method": method, "arguments": _with_absolute_paths(settings)}
-    files = {role: settings.pop(role, None) for role in _FILES}
-    scores, pictures = bool(settings.pop("scores", True)), bool(settings.pop("pictures", True))
-    reading = take_reading(settings)
-    recipe, run = saved.split_settings(method, settings)
+    source = settings.pop("data", None)
+    output = Output(
+        folder=out,
+        resume=resume,
+        overwrite=overwrite,
+        arguments=reading.recorded(source, settings),
+        scores=settings.pop("scores", True),
+        pictures=settings.pop("pictures", True),
+        label_share=settings.pop("label_share", None),
+        owns_folder=True,
+    )
+    options = reading.take_options(settings, keep=settings_of(kind_of(method)))
+    running = split_settings(settings)[1]
 
-    @functools.cache
-    def record_command() -> None:
-        """Once `fit` has claimed the folder."""
-        outputs.clear_results(out)
-        run_files.write_json(out / outputs.COMMAND, command)
-
-    with process_group(device=run.device, timeout=timeout) as group:
+    def read() -> "Dataset":
         with display.working("Reading"):
-            dataset = read_dataset(files.pop("data"), **files, **reading)
-        display.introduce(dataset, method, directed="directed" in reading)
-        if "batch_nodes" in settings and run.fanout is None:
+            return reading.read(source, options)
+
+    with (
+        process_group(device=running.device, timeout=timeout) as group,
+        started(method, read, settings, output, group) as run,
+    ):
+        display.introduce(run.dataset, directed="directed" in options)
+        if "batch_nodes" in settings and running.fanout is None:
             display.note("--batch-nodes has no effect without --fanout.")
-        baseline = scores and _has_baseline(dataset, recipe.level, recipe.hidden_channels)
-        with display.training_progress(method) as show:
-
-            def progress(state: Progress) -> None:
-                record_command()
-                show(state)
-
-            folder: dict[str, Any] = {"out": out, "resume": resume, "overwrite": overwrite}
-            result = fit(
-                method,
-                dataset,
-                baseline=baseline,
-                progress=progress,
-                group=group,
-                **folder,
-                **settings,
-            )
-    if result.embeddings is not None:
-        record_command()
-        display.say(_summary(method, result))
-        report = Report(out, dataset, result.embeddings, recipe.level, _record(command, result))
-        report.write(scores=scores, pictures=pictures, untrained=result.untrained)
+        with display.training_progress(run.plan.recipe.name) as show:
+            run.train(show)
+        with display.working("Embedding and scoring"):
+            result = run.finish()
+    if result.metrics is not None:
+        display.say(summary(result))
+        display.show_results(result.metrics, out)
 
 
 def _earlier_arguments(out: Path, method: str) -> dict[str, Any]:
@@ -98,36 +90,10 @@ def _earlier_arguments(out: Path, method: str) -> dict[str, Any]:
     return earlier["arguments"]
 
 
-def _with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
-    """So that the run can be resumed from another directory. A dataset's name stays a name."""
-    paths = {role: Path(settings[role]) for role in _FILES if role in settings}
-    return settings | {role: str(path.absolute()) for role, path in paths.items() if path.exists()}
-
-
-def _has_baseline(dataset: Dataset, level: str, width: int) -> bool:
-    if dataset.labels is None:
-        return False
-    if level == "node" and dataset.num_nodes * width > _MAX_BASELINE_VALUES:
-        display.note("The graph is large, so the untrained encoder is not scored.")
-        return False
-    return True
-
-
-def _summary(method: str, result: Result) -> str:
+def summary(result: Result) -> str:
+    assert result.metrics is not None
     kept = "" if result.best_epoch is None else f", and kept epoch {result.best_epoch}"
     return (
-        f"Trained {method} for {counted(len(result.losses), 'epoch')} in {result.seconds:.1f} s "
-        f"on the {result.backend} backend{kept}"
+        f"Trained {result.metrics['method']} for {counted(len(result.losses), 'epoch')} in "
+        f"{result.seconds:.1f} s on the {result.backend} backend{kept}"
     )
-
-
-def _record(command: dict[str, Any], result: Result) -> dict[str, Any]:
-    return {
-        **command,
-        "seed": result.settings["seed"],
-        "backend": result.backend,
-        "settings": result.settings,
-        "seconds": result.seconds,
-        "best_epoch": result.best_epoch,
-        "losses": result.losses,
-    }

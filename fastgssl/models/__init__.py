@@ -1,11 +1,37 @@
-"""The five self-supervised methods. Calling a model returns its loss; `embed`, embeddings."""
+"""The self-supervised methods, and the parts from which others are written.
 
+Calling a model returns its loss, and `embed` returns embeddings.
+"""
+
+from fastgssl.models.base import GraphMethod, Method, NodeMethod
+from fastgssl.models.batch import Batch
 from fastgssl.models.cgnn import CGNN
 from fastgssl.models.dgi import DGI
 from fastgssl.models.infograph import InfoGraph
 from fastgssl.models.infograph_star import InfoGraphStar
 from fastgssl.models.mlgcl import MLGCL
+from fastgssl.models.registry import register
 from fastgssl.models.seed import SEED
-from fastgssl.nn.encoders import GCN, GIN, GraphSAGE
+from fastgssl.nn.encoders import GCN, GIN, GraphSAGE, build_encoder
+from fastgssl.nn.heads import ShortcutHead, identity_head, mlp
 
-__all__ = ["CGNN", "DGI", "GCN", "GIN", "MLGCL", "SEED", "GraphSAGE", "InfoGraph", "InfoGraphStar"]
+__all__ = [
+    "CGNN",
+    "DGI",
+    "GCN",
+    "GIN",
+    "MLGCL",
+    "SEED",
+    "Batch",
+    "GraphMethod",
+    "GraphSAGE",
+    "InfoGraph",
+    "InfoGraphStar",
+    "Method",
+    "NodeMethod",
+    "ShortcutHead",
+    "build_encoder",
+    "identity_head",
+    "mlp",
+    "register",
+]

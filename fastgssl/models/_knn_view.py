@@ -1,13 +1,12 @@
 """MLGCL's second view: the nearest neighbours of the encoded nodes."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fastgssl.backends.precision import accumulator
+from fastgssl.backends.precision import accumulator, product
+from fastgssl.models.batch import Batch
 from fastgssl.nn.encoders import as_graph
 from fastgssl.ops.bandwidth import median_bandwidth
 from fastgssl.ops.graph import Graph
@@ -15,6 +14,8 @@ from fastgssl.ops.neighbours import knn_graph
 from fastgssl.ops.structure import lasting
 
 METRICS = ("cosine", "dot", "euclidean", "mahalanobis", "gaussian")
+_PARTS = ("stamp", "order", "real_edges", "corrupted_edges", "real_weights", "corrupted_weights")
+_ODD = (0x5851F42D4C957F2D, 0x2545F4914F6CDD1D)
 
 
 def neighbours(nodes: Tensor, k: int, metric: str) -> tuple[Tensor, Tensor]:
@@ -35,72 +36,82 @@ def neighbours(nodes: Tensor, k: int, metric: str) -> tuple[Tensor, Tensor]:
     return edge_index, weights
 
 
-@contextlib.contextmanager
-def evaluating(encoder: nn.Module) -> Iterator[None]:
-    """Eval mode, and then each submodule's own mode again."""
-    modes = [(module, module.training) for module in encoder.modules()]
-    encoder.eval()
-    try:
-        yield
-    finally:
-        for module, mode in modes:
-            module.training = mode
-
-
 def _whitened(nodes: Tensor) -> Tensor:
     """Rows whose Euclidean distances are Mahalanobis distances, under a small ridge."""
-    centred = (nodes - nodes.mean(0)).double()
-    covariance = centred.T @ centred / len(nodes)
+    centred = nodes - nodes.mean(0)
+    centred = centred / centred.abs().max().clamp(min=1e-30)
+    # The ridge bounds the condition number by 1,000 times the width, which float32 can factor.
+    covariance = product(centred.T, centred) / len(nodes)
     covariance.diagonal().add_(1e-3 * covariance.diagonal().mean() + 1e-30)
     factor = torch.linalg.cholesky(covariance)
-    return torch.linalg.solve_triangular(factor.T, centred, upper=True, left=False).to(nodes.dtype)
+    return torch.linalg.solve_triangular(factor.T, centred, upper=True, left=False)
+
+
+def stamp_of(batch: Batch, period: int) -> list[int]:
+    """What tells one whole graph's views from another's. What is being learned does not count."""
+    graph, x = batch.graph, batch.features
+    edges = graph.edge_index
+    parts = [edges, graph.edge_weight]
+    if isinstance(x, Graph):
+        parts += [x.edge_index, x.edge_weight]
+    else:
+        parts += [] if x.requires_grad else [x.sum(0), x.sum(-1)]
+    digests = [_digest(part) for part in parts if part is not None and not part.requires_grad]
+    sums = torch.stack([(edges[0] * edges[1]).sum(), _digest(torch.stack(digests))])
+    return [period, batch.num_nodes, graph.num_edges, *sums.tolist()]
+
+
+def _digest(values: Tensor) -> Tensor:
+    """A hash of the values and their order, taken on their device."""
+    words = (values.float().view(torch.int32) if values.is_floating_point() else values).flatten()
+    words = torch.arange(len(words), device=words.device).mul_(_ODD[0]).add(words).mul_(_ODD[1])
+    return words.bitwise_xor_(words >> 29).mul_(_ODD[0]).sum()
 
 
 class KnnViews(nn.Module):
     """The real and the corrupted kNN graph, and the shuffle that the latter was built from.
 
     `stamp` says when and for which graph they were built, and ends with their number of nodes.
-    All are buffers, which take the size of what is stored or loaded.
+    All are in `state_dict`. None is a buffer, as code that copies buffers needs fixed sizes.
     """
-
-    stamp: Tensor
-    order: Tensor
-    real_edges: Tensor
-    real_weights: Tensor
-    corrupted_edges: Tensor
-    corrupted_weights: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        for name in ("stamp", "order", "real_edges", "corrupted_edges"):
-            self.register_buffer(name, torch.empty(0, dtype=torch.int64))
-        for name in ("real_weights", "corrupted_weights"):
-            self.register_buffer(name, torch.empty(0))
+        self.stamp = self.order = torch.empty(0, dtype=torch.int64)
+        self.real_edges = self.corrupted_edges = torch.empty(0, dtype=torch.int64)
+        self.real_weights = self.corrupted_weights = torch.empty(0)
 
     def store(
         self, stamp: list[int], real: Tensor, corrupted: Tensor, order: Tensor, k: int, metric: str
     ) -> None:
-        dtype = self.real_weights.dtype
         with lasting():
             self.order = order.clone()
-            self.real_edges, weights = neighbours(real, k, metric)
-            self.real_weights = weights.to(dtype)
-            self.corrupted_edges, weights = neighbours(corrupted, k, metric)
-            self.corrupted_weights = weights.to(dtype)
+            self.real_edges, self.real_weights = neighbours(real, k, metric)
+            self.corrupted_edges, self.corrupted_weights = neighbours(corrupted, k, metric)
             self.stamp = order.new_tensor([*stamp, len(real)])
 
     def matches(self, stamp: list[int]) -> bool:
-        return self.stamp[:-1].tolist() == stamp
+        """A stamp from format version 1 lacks the last number, the digest."""
+        return self.stamp[:-1].tolist() in (stamp, stamp[:-1])
 
-    def graphs(self) -> tuple[Graph, Graph]:
+    def on(self, device: torch.device) -> tuple[Tensor, Graph, Graph]:
+        """The shuffle, the real graph and the corrupted one."""
+        for name in _PARTS if self.order.device != device else ():
+            setattr(self, name, getattr(self, name).to(device))
+
         def graph(edges: Tensor, weights: Tensor) -> Graph:
             return as_graph(edges, int(self.stamp[-1]), weights if len(weights) else None)
 
         real = graph(self.real_edges, self.real_weights)
-        return real, graph(self.corrupted_edges, self.corrupted_weights)
+        return self.order, real, graph(self.corrupted_edges, self.corrupted_weights)
+
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        state.update({prefix + name: getattr(self, name) for name in _PARTS})
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        for name, buffer in list(self.named_buffers()):
+        missing_keys = rest[2]
+        for name in _PARTS:
             if prefix + name in state:
-                setattr(self, name, buffer.new_empty(state[prefix + name].shape))
-        super()._load_from_state_dict(state, prefix, *rest)
+                setattr(self, name, state[prefix + name].clone())
+            else:
+                missing_keys.append(prefix + name)

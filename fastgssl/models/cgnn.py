@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +11,19 @@ from torch.distributed import ProcessGroup
 
 from fastgssl.backends.precision import accumulator
 from fastgssl.backends.primitives.bounds import check_range
-from fastgssl.models._base import NodeModel, Views, select
-from fastgssl.models._inputs import build_encoder
 from fastgssl.models._ranks import all_rows, mean_over_ranks, nothing
+from fastgssl.models.base import (
+    Architecture,
+    Depth,
+    EdgeDrop,
+    NodeMethod,
+    Temperature,
+    Views,
+    Width,
+)
+from fastgssl.models.batch import Batch
+from fastgssl.models.registry import register
+from fastgssl.nn.encoders import build_encoder
 from fastgssl.nn.memory_bank import MemoryBank
 from fastgssl.ops import checks
 from fastgssl.ops.bank import bank_info_nce, bank_nce
@@ -25,7 +35,8 @@ from fastgssl.ops.unit_rows import unit_rows
 _ROWS_FOR_Z = 256
 
 
-class CGNN(NodeModel):
+@register("cgnn")
+class CGNN(NodeMethod):
     """Matches each node across two views with dropped edges, against a bank of the other view.
 
     Only training needs the banks, so `embed` serves graphs that the model has not seen.
@@ -37,9 +48,19 @@ class CGNN(NodeModel):
         normalizer: NCE's Z. "one" is the paper's; "first" freezes the estimate of the first
             step, as the authors' code does; "running" follows the estimates.
         encoder: "gcn", "gin" or "sage" with `num_layers` and `dropout`, or your own module.
+        edge_channels: The width of `edge_attr`, which "gin" then takes.
         scaling: Of the features: "none", "l1", "l2" or "standard".
         group: The processes that each hold a part of the batch.
+
+    >>> model = fastgssl.CGNN(8, 16, num_negatives=5)
+    >>> x, edge_index = torch.randn(20, 8), torch.randint(20, (2, 60))
+    >>> model(x, edge_index).backward()
+    >>> model.embed(x, edge_index).shape
+    torch.Size([20, 16])
     """
+
+    defaults = {"epochs": 30, "learning_rate": 0.01}
+    count_scaling = "l2"
 
     log_z: Tensor
     steps: Tensor
@@ -47,29 +68,29 @@ class CGNN(NodeModel):
     def __init__(
         self,
         in_channels: int,
-        hidden_channels: int = 128,
+        hidden_channels: Width = 128,
         *,
         num_nodes: int | None = None,
-        edge_drop: float = 0.3,
-        num_negatives: int | None = 1024,
-        temperature: float = 1.0,
-        objective: str = "nce",
-        normalizer: str = "running",
-        encoder: nn.Module | str = "gcn",
-        num_layers: int = 1,
-        dropout: float = 0.5,
+        edge_drop: EdgeDrop = 0.3,
+        num_negatives: Annotated[int | None, "Negatives drawn from the bank for each node."] = 1024,
+        temperature: Temperature = 1.0,
+        objective: Annotated[str, "nce or softmax."] = "nce",
+        normalizer: Annotated[str, "NCE's Z: one, first (then frozen) or running."] = "running",
+        encoder: Architecture = "gcn",
+        num_layers: Depth = 1,
+        dropout: Annotated[float, "Share of each layer's inputs that is dropped."] = 0.5,
         scaling: str = "none",
         group: ProcessGroup | None = None,
+        edge_channels: int | None = None,
     ) -> None:
         checks.fraction("edge_drop", edge_drop)
         checks.count("num_negatives", 1 if num_negatives is None else num_negatives, 1)
         checks.positive("temperature", temperature)
         checks.option("objective", objective, ("nce", "softmax"))
         checks.option("normalizer", normalizer, ("one", "first", "running"))
-        encoder, width = build_encoder(
-            encoder, in_channels, hidden_channels, num_layers=num_layers, dropout=dropout
-        )
-        super().__init__(in_channels, width, scaling, group)
+        options = {"num_layers": num_layers, "dropout": dropout, "edge_channels": edge_channels}
+        encoder, width = build_encoder(encoder, in_channels, hidden_channels, **options)
+        super().__init__(in_channels, width, scaling=scaling, group=group)
         self.encoder = encoder
         self.edge_drop = edge_drop
         self.num_negatives = num_negatives
@@ -79,53 +100,55 @@ class CGNN(NodeModel):
         self.register_buffer("log_z", torch.zeros(2))
         self.register_buffer("steps", torch.tensor(0))
         self.banks = nn.ModuleList()
+        self._step_log_z: list[Tensor] = []  # what `loss` used, for `advance` to keep
         if num_nodes is not None:
             self._make_banks(checks.count("num_nodes", num_nodes, 2))
 
-    def _views(
-        self,
-        x: Tensor,
-        graph: Graph | Tensor,
-        *,
-        ids: Tensor | None = None,
-        rows: Tensor | None = None,
-        **extras: Any,
-    ) -> Views:
-        inputs = self._inputs(x, graph, extras)
-        self._check_nodes(len(x), is_sample=ids is not None)
-        a = select(inputs.drop_edges(self.edge_drop).encode(self.encoder), ids, rows)
-        b = select(inputs.drop_edges(self.edge_drop).encode(self.encoder), ids, rows)
-        ids = rows if ids is None else ids
-        return a, b, torch.arange(len(a), device=a.device) if ids is None else ids.to(a.device)
+    def forward(
+        self, x: Tensor, graph: Graph | Tensor, *, ids: Tensor | None = None, **extras: Any
+    ) -> Tensor:
+        """The loss. The first call makes the banks, unless `num_nodes` was given."""
+        if not self.banks and ids is None and self.group is None and isinstance(x, Tensor):
+            with torch.random.fork_rng(devices=[]):  # a repeat of this step must draw as it did
+                self._make_banks(x.shape[0])
+        return super().forward(x, graph, ids=ids, **extras)
 
-    def _loss(self, views: Views) -> Tensor:
-        a, b, ids = views
+    def views(self, batch: Batch) -> Views:
+        self._check_nodes(batch.num_nodes, batch.is_sample)
+        a, b = (batch.drop_edges(self.edge_drop).encode(self.encoder) for _ in range(2))
+        return *(unit_rows(z.to(accumulator(z.dtype))) for z in (a, b)), batch.node_ids()
+
+    def loss(self, a: Tensor, b: Tensor, ids: Tensor) -> Tensor:
         if not self.banks:
             self._make_banks(len(ids))
         check_range("ids", ids, self._size)
-        a, b = (unit_rows(view.to(accumulator(view.dtype))) for view in (a, b))
         bank_a, bank_b = cast(Iterable[MemoryBank], self.banks)
-        total = self._contrast(a, b, bank_b, ids, 0) + self._contrast(b, a, bank_a, ids, 1)
-        loss = mean_over_ranks(total, len(ids), self.group)
-        if self.training:
-            self._warn_if_crowded()
-            bank_a.update(ids, a)
-            bank_b.update(ids, b)
-            self.steps += 1
-        return loss
+        options: list[dict[str, Tensor]] = [{}, {}]
+        if self.objective == "nce":
+            self._step_log_z = [self._log_z(a, bank_b, ids, 0), self._log_z(b, bank_a, ids, 1)]
+            options = [{"log_z": log_z} for log_z in self._step_log_z]
+        total = self._contrast(a, b, bank_b, ids, **options[0])
+        total = total + self._contrast(b, a, bank_a, ids, **options[1])
+        return mean_over_ranks(total, len(ids), self.group)
+
+    def advance(self, a: Tensor, b: Tensor, ids: Tensor) -> None:
+        self._warn_if_crowded()
+        for bank, view in zip(cast(Iterable[MemoryBank], self.banks), (a, b), strict=True):
+            bank.update(ids, view)
+        if self._step_log_z:
+            self.log_z.copy_(torch.stack(self._step_log_z))
+        self._step_log_z = []
+        self.steps += 1
 
     def _contrast(
-        self, query: Tensor, positive: Tensor, bank: MemoryBank, ids: Tensor, direction: int
+        self, query: Tensor, positive: Tensor, bank: MemoryBank, ids: Tensor, **options: Any
     ) -> Tensor:
         """The sum of the nodes' losses in one direction."""
-        options: dict[str, Any] = {"temperature": self.temperature, "normalize": False}
-        if self.objective == "nce":
-            options["log_z"] = self._log_z(query, bank, ids, direction)
         if len(ids) == 0:
             return nothing(query, positive)
         loss: Any = bank_nce if self.objective == "nce" else bank_info_nce
-        options |= {"num_negatives": self.num_negatives, "exclude": ids, "reduction": "sum"}
-        return loss(query, positive, bank, **options)
+        options |= {"temperature": self.temperature, "num_negatives": self.num_negatives}
+        return loss(query, positive, bank, exclude=ids, normalize=False, reduction="sum", **options)
 
     @torch.no_grad()
     def _log_z(self, query: Tensor, bank: MemoryBank, ids: Tensor, direction: int) -> Tensor:
@@ -143,10 +166,7 @@ class CGNN(NodeModel):
             means = sums - (len(keys) - (ids % stride == 0).to(sums.dtype)).log()
         means = all_rows(means, self.group)
         estimate = means.logsumexp(0) + math.log(size / max(len(means), 1))
-        log_z = estimate if is_first else torch.logaddexp(log_z, estimate) - math.log(2)
-        if self.training:
-            self.log_z[direction] = log_z
-        return log_z
+        return estimate if is_first else torch.logaddexp(log_z, estimate) - math.log(2)
 
     @property
     def _size(self) -> int:
@@ -155,6 +175,7 @@ class CGNN(NodeModel):
     def _make_banks(self, size: int) -> None:
         if size < 2:
             raise ValueError(f"nothing to contrast: CGNN needs at least 2 nodes, got {size}")
+        assert self.out_channels is not None
         with lasting():
             banks = [MemoryBank(size, self.out_channels, group=self.group) for _ in range(2)]
             self.banks.extend(banks).to(self.log_z)

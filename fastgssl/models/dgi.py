@@ -1,75 +1,105 @@
 """Deep Graph Infomax (Velickovic et al., ICLR 2019)."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 from torch.distributed import ProcessGroup
 
-from fastgssl.models._base import NodeModel, Views, graph_sizes, grouped, select
-from fastgssl.models._inputs import build_encoder
 from fastgssl.models._ranks import column_sums, mean_over_ranks, nothing
-from fastgssl.ops.aggregation import readout
+from fastgssl.models.base import Architecture, Depth, NodeMethod, Views, Width
+from fastgssl.models.batch import Batch
+from fastgssl.models.registry import register
+from fastgssl.nn.encoders import build_encoder
+from fastgssl.ops import checks
+from fastgssl.ops.aggregation import count_graphs
 from fastgssl.ops.discriminators import dgi_loss, local_global_loss
 from fastgssl.ops.graph import Graph
 
+Corruption = Annotated[
+    Callable[[Tensor, Tensor], Any] | str | None,
+    "The negatives: shuffle (the features' rows) or rewire (the edges' sources).",
+]
 
-class DGI(NodeModel):
+
+@register("dgi")
+class DGI(NodeMethod):
     """Tells a graph's nodes from those of a corrupted graph, given the graph's summary.
 
-    The corrupted graph has the same edges and shuffled features. When called with `batch=`,
-    there are many graphs, and the negatives of each are the nodes of the others.
-
     Args:
+        corruption: "shuffle" permutes the features' rows, and "rewire" the edges' sources. A
+            function maps (x, edge_index) to other (x, edge_index), as in PyG. None shuffles one
+            graph; when `batch=` gives many, the negatives of each are the nodes of the others.
         encoder: "gcn", "gin" or "sage" with `num_layers` layers, or your own module.
+        edge_channels: The width of `edge_attr`, which "gin" then takes.
         scaling: Of the features: "none", "l1" (the paper's), "l2" or "standard".
         group: The processes that each hold a part of the batch.
+
+    >>> model, x, edge_index = fastgssl.DGI(8, 16), torch.randn(20, 8), torch.randint(20, (2, 60))
+    >>> model(x, edge_index).backward()
+    >>> model.embed(x, edge_index).shape
+    torch.Size([20, 16])
     """
+
+    defaults = {"epochs": 200, "patience": 20}
+    count_scaling = "l1"
+    contrasts_graphs = True
+    training_only = ("corruption",)
 
     def __init__(
         self,
         in_channels: int,
-        hidden_channels: int = 512,
+        hidden_channels: Width = 512,
         *,
-        encoder: nn.Module | str = "gcn",
-        num_layers: int = 1,
+        encoder: Architecture = "gcn",
+        num_layers: Depth = 1,
         scaling: str = "none",
         group: ProcessGroup | None = None,
+        corruption: Corruption = None,
+        edge_channels: int | None = None,
     ) -> None:
-        encoder, width = build_encoder(encoder, in_channels, hidden_channels, num_layers=num_layers)
-        super().__init__(in_channels, width, scaling, group)
+        if corruption is not None and not callable(corruption):
+            checks.option("corruption", corruption, ("shuffle", "rewire"))
+        encoder, width = build_encoder(
+            encoder,
+            in_channels,
+            hidden_channels,
+            num_layers=num_layers,
+            edge_channels=edge_channels,
+        )
+        super().__init__(in_channels, width, scaling=scaling, group=group)
         self.encoder = encoder
         self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width, width)))
+        self.corruption = corruption
 
-    def _views(
-        self,
-        x: Tensor,
-        graph: Graph | Tensor,
-        *,
-        ids: Tensor | None = None,
-        rows: Tensor | None = None,
-        batch: Tensor | None = None,
-        num_graphs: int | None = None,
-        **extras: Any,
-    ) -> Views:
-        inputs = self._inputs(x, graph, extras)
-        if batch is None:
-            real, corrupted = inputs.encode_with_corrupted(self.encoder)
-            return select(real, ids, rows), select(corrupted, ids, rows)
-        if ids is not None or rows is not None:
+    def forward(
+        self, x: Tensor, graph: Graph | Tensor, *, ids: Tensor | None = None, **extras: Any
+    ) -> Tensor:
+        """The loss. A `batch=` of one graph, which has no others to meet, is corrupted instead."""
+        if extras.get("batch") is not None and self.group is None:
+            owners = checks.indices("batch", extras["batch"], x.shape[0])
+            if (extras.get("num_graphs") or count_graphs(owners)) == 1:
+                extras = {**extras, "batch": None, "num_graphs": None}
+        return super().forward(x, graph, ids=ids, **extras)
+
+    def views(self, batch: Batch) -> Views:
+        if batch.graph_ids is None:
+            return self._with_corrupted(batch)
+        if batch.ids is not None or batch.rows is not None:
             raise ValueError("batch needs whole graphs, and cannot be combined with ids")
-        sizes = graph_sizes(batch, len(x), num_graphs)
-        patches = inputs.encode(self.encoder)
-        summaries = readout(patches, batch, num_graphs=len(sizes)).sigmoid()
-        return grouped(patches, batch), summaries, sizes
+        sizes = batch.graph_sizes()
+        if self.corruption is None:
+            patches = batch.encode(self.encoder)
+            return batch.grouped(patches), batch.pool(patches, "mean").sigmoid(), sizes
+        real, corrupted = self._with_corrupted(batch)
+        summaries = batch.pool(real, "mean").sigmoid()
+        return batch.grouped(real), summaries, sizes, batch.grouped(corrupted)
 
-    def _loss(self, views: Views) -> Tensor:
-        if len(views) == 3:
-            # The expected cross entropy when each node meets one other graph, drawn at random.
-            patches, summaries, sizes = views
-            batch = torch.repeat_interleave(sizes, output_size=len(patches))
-            return local_global_loss(patches, summaries, batch, self.weight, group=self.group) / 2
-        real, corrupted = views
+    def loss(self, *views: Tensor) -> Tensor:
+        return self._one_graph(*views) if len(views) == 2 else self._many_graphs(*views)
+
+    def _one_graph(self, real: Tensor, corrupted: Tensor) -> Tensor:
         summary = mean_over_ranks(column_sums(real), len(real), self.group).sigmoid()
         if len(real) == 0:
             total = nothing(corrupted, summary, self.weight)
@@ -77,15 +107,35 @@ class DGI(NodeModel):
             total = len(real) * dgi_loss(real, corrupted, summary, self.weight)
         return mean_over_ranks(total, len(real), self.group)
 
-    def embed(
-        self,
-        x: Tensor,
-        graph: Graph | Tensor,
-        *,
-        ids: Tensor | None = None,
-        batch: Tensor | None = None,
-        num_graphs: int | None = None,
-        **extras: Any,
+    def _many_graphs(
+        self, patches: Tensor, summaries: Tensor, sizes: Tensor, corrupted: Tensor | None = None
     ) -> Tensor:
-        """One row for each node, however many graphs there are."""
-        return super().embed(x, graph, ids=ids, **extras)
+        owners = torch.repeat_interleave(sizes, output_size=len(patches))
+        if corrupted is None:
+            # The expected cross entropy when each node meets one other graph, drawn at random.
+            return local_global_loss(patches, summaries, owners, self.weight, group=self.group) / 2
+        own = (summaries @ self.weight.T).index_select(0, owners)
+        scores = torch.cat([-column_sums((patches * own).T), column_sums((corrupted * own).T)])
+        return mean_over_ranks(nn.functional.softplus(scores).sum(), len(scores), self.group)
+
+    def _with_corrupted(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        if self.corruption in (None, "shuffle"):
+            return batch.encode_with_shuffled(self.encoder)
+        return batch.encode(self.encoder), self._corrupted(batch).encode(self.encoder)
+
+    def _corrupted(self, batch: Batch) -> Batch:
+        edges = batch.graph.edge_index
+        if not callable(self.corruption):
+            edges[0] = edges[0, torch.randperm(edges.shape[1], device=edges.device)]
+            weights, count = batch.graph.edge_weight, batch.num_nodes
+            return batch.with_graph(Graph.from_edge_index(edges, weights, num_nodes=count))
+        result = self.corruption(batch.x, edges)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(f"corruption must return (x, edge_index), got {type(result).__name__}")
+        x, other_edges = result
+        if batch.graph_ids is not None and len(x) != batch.num_nodes:
+            raise ValueError(
+                f"corruption must keep the batch's {batch.num_nodes} nodes, got {len(x)}"
+            )
+        is_same = len(x) == batch.num_nodes and torch.equal(other_edges, batch.graph.edge_index)
+        return batch.with_features(x) if is_same else batch.with_features(x).with_graph(other_edges)

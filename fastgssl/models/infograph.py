@@ -1,71 +1,91 @@
 """InfoGraph (Sun et al., ICLR 2020)."""
 
-from typing import Any
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 from torch.distributed import ProcessGroup
 
-from fastgssl.models._base import GraphModel, Views, graph_sizes, grouped
-from fastgssl.models._heads import ShortcutHead
-from fastgssl.models._inputs import Inputs, build_encoder
+from fastgssl.models.base import Architecture, Depth, GraphMethod, Views, Width
+from fastgssl.models.batch import Batch, Readout
+from fastgssl.models.registry import register
+from fastgssl.nn.encoders import build_encoder
+from fastgssl.nn.heads import ShortcutHead
 from fastgssl.ops import checks
-from fastgssl.ops.aggregation import readout
+from fastgssl.ops.aggregation import REDUCES
 from fastgssl.ops.discriminators import local_global_loss
-from fastgssl.ops.graph import Graph
+
+Average = Annotated[str, "Weigh every node or every graph equally: node or graph."]
+Pooling = Annotated[Readout, "How a graph's nodes are pooled: sum, mean, max or min."]
 
 
-class InfoGraph(GraphModel):
+@register("infograph")
+class InfoGraph(GraphMethod):
     """Tells the nodes of a graph from those of the batch's other graphs, given its embedding.
 
     Args:
         encoder: "gin", "gcn" or "sage", whose `num_layers` layers are concatenated, or your own
             module, which returns `hidden_channels` in all.
         average: "node" weighs nodes equally, as the authors' code does; "graph" is the paper's.
+        readout: "sum", "mean", "max" or "min", or a function or module of (patches, batch). One
+            that changes the width, as Set2Set does, says so in its `out_channels`.
+        edge_channels: The width of `edge_attr`, which "gin" then takes.
         scaling: Of the features: "none", "l1", "l2" or "standard".
         group: The processes that each hold a part of the batch.
+
+    >>> model, x = fastgssl.InfoGraph(8, 16), torch.randn(4, 8)
+    >>> edge_index, batch = torch.tensor([[0, 2], [1, 3]]), torch.tensor([0, 0, 1, 1])
+    >>> model(x, edge_index, batch).backward()
+    >>> model.embed(x, edge_index, batch).shape
+    torch.Size([2, 48])
     """
+
+    defaults = {"epochs": 10, "batch_size": 128}
 
     def __init__(
         self,
         in_channels: int,
-        hidden_channels: int = 32,
+        hidden_channels: Width = 32,
         *,
-        encoder: nn.Module | str = "gin",
-        num_layers: int = 3,
-        average: str = "node",
+        encoder: Architecture = "gin",
+        num_layers: Depth = 3,
+        average: Average = "node",
         scaling: str = "none",
         group: ProcessGroup | None = None,
+        readout: Pooling = "sum",
+        edge_channels: int | None = None,
     ) -> None:
         checks.option("average", average, ("node", "graph"))
-        encoder, width = build_encoder(
-            encoder, in_channels, hidden_channels, num_layers=num_layers, concatenate=True
-        )
-        super().__init__(in_channels, width, scaling, group)
+        options = {"num_layers": num_layers, "concatenate": True, "edge_channels": edge_channels}
+        encoder, width = build_encoder(encoder, in_channels, hidden_channels, **options)
+        super().__init__(in_channels, width, scaling=scaling, group=group)
         self.encoder = encoder
+        self.readout = readout
+        self.out_channels = pooled_width(readout, width)
         self.local_head = ShortcutHead(width)
-        self.global_head = ShortcutHead(width)
+        self.global_head = ShortcutHead(self.out_channels, width)
         self.average = average
 
-    def _views(
-        self,
-        x: Tensor,
-        graph: Graph | Tensor,
-        batch: Tensor,
-        num_graphs: int | None = None,
-        **extras: Any,
-    ) -> Views:
-        inputs = self._inputs(x, graph, extras)
-        return self._patches(inputs, batch, graph_sizes(batch, len(x), num_graphs))
+    def views(self, batch: Batch) -> Views:
+        sizes, patches = batch.graph_sizes(), batch.encode(self.encoder)
+        return self.local_head(batch.grouped(patches)), batch.pool(patches, self.readout), sizes
 
-    def _patches(self, inputs: Inputs, batch: Tensor, sizes: Tensor) -> Views:
-        patches = inputs.encode(self.encoder)
-        summaries = readout(patches, batch, reduce="sum", num_graphs=len(sizes))
-        return self.local_head(grouped(patches, batch)), summaries, sizes
-
-    def _loss(self, views: Views) -> Tensor:
-        patches, summaries, sizes = views
-        batch = torch.repeat_interleave(sizes, output_size=len(patches))
+    def loss(self, patches: Tensor, summaries: Tensor, sizes: Tensor) -> Tensor:
+        if len(sizes) == 1 and self.group is None:
+            raise ValueError(
+                "nothing to contrast: the batch holds one graph, whose negatives would be the "
+                "others; give the loader drop_last=True, or skip such a batch"
+            )
+        owners = torch.repeat_interleave(sizes, output_size=len(patches))
         return local_global_loss(
-            patches, self.global_head(summaries), batch, average=self.average, group=self.group
+            patches, self.global_head(summaries), owners, average=self.average, group=self.group
         )
+
+    def represent(self, batch: Batch) -> Tensor:
+        return batch.pool(batch.encode(self.encoder), self.readout)
+
+
+def pooled_width(readout: Readout, width: int) -> int:
+    if not callable(readout):
+        checks.option("readout", readout, REDUCES)
+    return getattr(readout, "out_channels", width) if isinstance(readout, nn.Module) else width

@@ -1,37 +1,58 @@
 """Multi-level graph contrastive learning (Shao et al., 2021)."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 from torch.distributed import ProcessGroup
 
-from fastgssl.models._base import NodeModel, Views, check_weight, select
-from fastgssl.models._heads import identity_head, mlp
-from fastgssl.models._inputs import Inputs, build_encoder
-from fastgssl.models._knn_view import METRICS, KnnViews, evaluating
+from fastgssl.models._knn_view import METRICS, KnnViews, stamp_of
 from fastgssl.models._ranks import column_sums, mean_over_ranks
+from fastgssl.models.base import (
+    Architecture,
+    Depth,
+    EdgeDrop,
+    NodeMethod,
+    Temperature,
+    Views,
+    Width,
+    check_weight,
+    evaluating,
+)
+from fastgssl.models.batch import Batch
+from fastgssl.models.registry import register
+from fastgssl.nn.encoders import build_encoder
+from fastgssl.nn.heads import identity_head, mlp
 from fastgssl.ops import checks
 from fastgssl.ops.contrastive import info_nce
-from fastgssl.ops.graph import Graph
 from fastgssl.ops.seeds import draw_seed
 
 
-class MLGCL(NodeModel):
+@register("mlgcl")
+class MLGCL(NodeMethod):
     """Contrasts the input graph with the kNN graph of its encoded nodes, by node and as a whole.
 
     Args:
         k, metric: Of the kNN view: "cosine", "dot", "euclidean", "mahalanobis" or "gaussian".
-        rebuild_every: Steps for which the kNN view is kept. Other edges, or a sample (`ids=`),
-            get a view of their own.
+        rebuild_every: Steps for which the kNN view is kept. Other edges, weights or features,
+            or a sample (`ids=`), get a view of their own.
         edge_drop, feature_mask: Each view takes one of these two augmentations at each step.
         graph_weight: The paper's lambda.
         normalize: Compare by cosine. False gives the paper's plain dot products.
         encoder: "gcn", "gin" or "sage" with `num_layers` layers, or your own module.
         scaling: Of the features: "none", "l1", "l2" or "standard".
         group: The processes that each hold a part of the batch.
+
+    >>> model, x, edge_index = fastgssl.MLGCL(8, 16), torch.randn(20, 8), torch.randint(20, (2, 60))
+    >>> model(x, edge_index).backward()
+    >>> model.embed(x, edge_index).shape
+    torch.Size([20, 16])
     """
+
+    defaults = {"epochs": 15}
+    count_scaling = "l2"
+    uses_edge_attr = False  # the edges of the kNN view have none
 
     steps: Tensor
     seed: Tensor
@@ -39,18 +60,18 @@ class MLGCL(NodeModel):
     def __init__(
         self,
         in_channels: int,
-        hidden_channels: int = 512,
+        hidden_channels: Width = 512,
         *,
-        k: int = 5,
-        metric: str = "cosine",
-        rebuild_every: int = 10,
-        edge_drop: float = 0.5,
-        feature_mask: float = 0.2,
-        temperature: float = 1.0,
-        graph_weight: float = 0.5,
-        normalize: bool = True,
-        encoder: nn.Module | str = "gcn",
-        num_layers: int = 2,
+        k: Annotated[int, "Neighbours of each node in the kNN view."] = 5,
+        metric: Annotated[str, "cosine, dot, euclidean, mahalanobis or gaussian."] = "cosine",
+        rebuild_every: Annotated[int, "Steps between rebuilds of the kNN view."] = 10,
+        edge_drop: EdgeDrop = 0.5,
+        feature_mask: Annotated[float, "Share of the feature columns that a view masks."] = 0.2,
+        temperature: Temperature = 1.0,
+        graph_weight: Annotated[float, "Weight of the graph-level loss."] = 0.5,
+        normalize: Annotated[bool, "Compare by cosine, or else by the paper's dot product."] = True,
+        encoder: Architecture = "gcn",
+        num_layers: Depth = 2,
         scaling: str = "none",
         group: ProcessGroup | None = None,
     ) -> None:
@@ -62,7 +83,7 @@ class MLGCL(NodeModel):
         checks.positive("temperature", temperature)
         check_weight("graph_weight", graph_weight)
         encoder, width = build_encoder(encoder, in_channels, hidden_channels, num_layers=num_layers)
-        super().__init__(in_channels, width, scaling, group)
+        super().__init__(in_channels, width, scaling=scaling, group=group)
         self.encoder = encoder
         self.node_head = identity_head(width, gain=10 if normalize else 1)
         self.graph_head = mlp(width, width, width, activation=nn.ELU())
@@ -73,63 +94,48 @@ class MLGCL(NodeModel):
         self.register_buffer("steps", torch.tensor(0))
         self.register_buffer("seed", draw_seed(None, torch.get_default_device()))
 
-    def _views(
-        self,
-        x: Tensor,
-        graph: Graph | Tensor,
-        *,
-        ids: Tensor | None = None,
-        rows: Tensor | None = None,
-        **extras: Any,
-    ) -> Views:
-        inputs = self._inputs(x, graph, extras)
-        knn = self._knn_views(inputs, len(x), is_sample=ids is not None)
-        real, corrupted = knn.graphs()
+    def views(self, batch: Batch) -> Views:
+        knn = self._knn_views(batch)
+        order, real, corrupted = knn.on(batch.graph.device)
         if torch.rand(()) < 0.5:
-            view_a = inputs.drop_edges(self.edge_drop)
+            view_a = batch.drop_edges(self.edge_drop)
         else:
-            view_a = inputs.mask_features(self.feature_mask)
+            view_a = batch.mask_features(self.feature_mask)
         if torch.rand(()) < 0.5:
-            view_b = replace(inputs, graph=real.drop_edges(self.edge_drop))
+            view_b = replace(batch, graph=real.drop_edges(self.edge_drop))
             corrupted = corrupted.drop_edges(self.edge_drop)
         else:
-            view_b = replace(inputs, graph=real).mask_features(self.feature_mask)
-        encoded = (
-            *view_a.encode_with_corrupted(self.encoder, knn.order),
-            *view_b.encode_with_corrupted(self.encoder, knn.order, corrupted),
-        )
-        a, fake_a, b, fake_b = (select(nodes, ids, rows) for nodes in encoded)
+            view_b = replace(batch, graph=real).mask_features(self.feature_mask)
+        a, fake_a = view_a.encode_with_shuffled(self.encoder, order=order)
+        b, fake_b = view_b.encode_with_shuffled(self.encoder, order=order, graph=corrupted)
         sums = torch.stack([column_sums(nodes) for nodes in (a, b, fake_a, fake_b)])
         return self.node_head(a), self.node_head(b), sums[None]
 
-    def _loss(self, views: Views) -> Tensor:
-        a, b, sums = views
+    def loss(self, a: Tensor, b: Tensor, sums: Tensor) -> Tensor:
         options: dict[str, Any] = {"temperature": self.temperature, "normalize": self.normalize}
         node_loss = 2 * info_nce(a, b, negatives="both", group=self.group, **options)
         means = mean_over_ranks(sums.sum(0), len(a), self.group)
         c = self.graph_head(means.sigmoid().to(a.dtype))  # a, b, corrupted a, corrupted b
         graph_loss = info_nce(c[:1], c[1:], symmetric=False, **options)
         graph_loss = graph_loss + info_nce(c[1:2], c[[0, 2, 3]], symmetric=False, **options)
-        if self.training:
-            self.steps += 1
         return node_loss + self.graph_weight * graph_loss
 
-    def _knn_views(self, inputs: Inputs, num_nodes: int, is_sample: bool) -> KnnViews:
+    def advance(self, *views: Tensor) -> None:
+        self.steps += 1
+
+    def _knn_views(self, batch: Batch) -> KnnViews:
         """The kept views, rebuilt when due. They use no fresh draw, so a replay finds the same."""
-        edges = inputs.graph._structure.ends
         period = int(self.steps) // self.rebuild_every
-        stamp = [period, num_nodes, edges.shape[1], int((edges[0].long() * edges[1]).sum())]
-        if not is_sample and self.knn.matches(stamp):
+        stamp = [] if batch.is_sample else stamp_of(batch, period)
+        if stamp and self.knn.matches(stamp):
             return self.knn
-        generator = None if is_sample else torch.Generator().manual_seed(int(self.seed) + period)
-        order = torch.randperm(num_nodes, generator=generator, device="cpu").to(edges.device)
+        generator = torch.Generator().manual_seed(int(self.seed) + period) if stamp else None
+        order = torch.randperm(batch.num_nodes, generator=generator, device="cpu")
+        order = order.to(batch.graph.device)
+        # The built-in encoders give a sample's seeds only, and others give all of its nodes.
+        everything = replace(batch, ids=None, rows=None)
         with torch.no_grad(), evaluating(self.encoder):
-            real, corrupted = inputs.encode_with_corrupted(self.encoder, order)
-        views = self.knn if self.training and not is_sample else KnnViews().to(real)
+            real, corrupted = everything.encode_with_shuffled(self.encoder, order=order)
+        views = self.knn if self.training and stamp else KnnViews()
         views.store(stamp, real, corrupted, order, self.k, self.metric)
         return views
-
-    def _inputs(self, x: Tensor, graph: Graph | Tensor, extras: dict[str, Any]) -> Inputs:
-        if extras.get("edge_attr") is not None:
-            raise ValueError("MLGCL takes no edge_attr, since the edges of its kNN view have none")
-        return super()._inputs(x, graph, extras)

@@ -1,19 +1,21 @@
 """SEED: sampling, encoding and embedding distributions (Wang et al., ICLR 2020)."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 from torch.distributed import ProcessGroup
 from torch.nn import functional
 
-from fastgssl.backends.precision import accumulator
-from fastgssl.models._base import GraphModel, Views, graph_sizes
-from fastgssl.models._heads import mlp
+from fastgssl.backends.precision import accumulator, product
 from fastgssl.models._ranks import all_rows, mean_over_ranks
 from fastgssl.models._walks import sample_walks, weave
-from fastgssl.nn.features import check_width, densify
+from fastgssl.models.base import GraphMethod, Views
+from fastgssl.models.batch import Batch
+from fastgssl.models.registry import register
+from fastgssl.nn.features import check_width
+from fastgssl.nn.heads import mlp
 from fastgssl.ops import checks
 from fastgssl.ops.bandwidth import median_bandwidth
 from fastgssl.ops.distances import mmd_matrix
@@ -22,7 +24,8 @@ from fastgssl.ops.products import linear
 from fastgssl.ops.seeds import draw_seed
 
 
-class SEED(GraphModel):
+@register("seed")
+class SEED(GraphMethod):
     """Autoencodes random walks, and embeds a graph as the mean of phi over its walks' codes.
 
     Walks ignore edge weights. In eval mode, the same batch always gets the same walks.
@@ -34,7 +37,17 @@ class SEED(GraphModel):
             trained beside the autoencoder so that squared distances are the graphs' MMD.
         scaling: Of the features: "none", "l1", "l2" or "standard".
         group: The processes that each hold a part of the batch.
+
+    >>> model, x = fastgssl.SEED(8, 16, num_walks=10, walk_length=3), torch.randn(4, 8)
+    >>> edge_index, batch = torch.tensor([[0, 2], [1, 3]]), torch.tensor([0, 0, 1, 1])
+    >>> model(x, edge_index, batch).backward()
+    >>> model.embed(x, edge_index, batch).shape, model.distances(x, edge_index, batch).shape
+    (torch.Size([2, 16]), torch.Size([2, 2]))
     """
+
+    defaults = {"epochs": 3, "batch_size": 32}
+    uses_edge_weight = False
+    uses_edge_attr = False
 
     encoder: Any  # linear, ReLU, linear; likewise the decoder
     decoder: Any
@@ -44,11 +57,11 @@ class SEED(GraphModel):
     def __init__(
         self,
         in_channels: int,
-        hidden_channels: int = 64,
+        hidden_channels: Annotated[int, "Width of a walk's code, and of the embedding."] = 64,
         *,
-        num_walks: int = 400,
-        walk_length: int = 20,
-        embedding: str = "identity",
+        num_walks: Annotated[int, "Walks sampled from each graph."] = 400,
+        walk_length: Annotated[int, "Steps of each walk."] = 20,
+        embedding: Annotated[str, "What is averaged: identity, fourier or mlp."] = "identity",
         scaling: str = "none",
         group: ProcessGroup | None = None,
     ) -> None:
@@ -56,7 +69,7 @@ class SEED(GraphModel):
         checks.count("num_walks", num_walks, 1)
         checks.count("walk_length", walk_length, 1)
         checks.option("embedding", embedding, ("identity", "fourier", "mlp"))
-        super().__init__(in_channels, hidden_channels, scaling, group)
+        super().__init__(in_channels, hidden_channels, scaling=scaling, group=group)
         width, walk = hidden_channels, (walk_length + 1) * (in_channels + walk_length + 1)
         self.encoder = mlp(walk, width, width)
         self.decoder = mlp(width, width, walk)
@@ -67,37 +80,23 @@ class SEED(GraphModel):
         self.register_buffer("seed", draw_seed(None, torch.get_default_device()))
         self.register_buffer("bandwidth", torch.tensor(1.0))  # the latest batch's median
 
-    def embed(
-        self,
-        x: Tensor,
-        graph: Graph | Tensor,
-        batch: Tensor,
-        num_graphs: int | None = None,
-        **extras: Any,
-    ) -> Tensor:
+    def represent(self, batch: Batch) -> Tensor:
         """The mean of phi over each graph's walks; zeros for a graph without nodes."""
-        walks, sizes = self._walks(x, graph, batch, num_graphs, extras)
-        means = self._means(self.encoder(walks))
-        return means.new_zeros(len(sizes), self.out_channels).index_put((sizes > 0,), means)
+        walks, sizes = self._walks(batch)
+        means = self._means(self.encoder(walks), self.bandwidth)
+        return means.new_zeros(len(sizes), means.shape[1]).index_put((sizes > 0,), means)
 
     def distances(
         self, x: Tensor, graph: Graph | Tensor, batch: Tensor, num_graphs: int | None = None
     ) -> Tensor:
         """[G, G]: the unbiased squared MMD between the graphs' codes, at the median bandwidth."""
-        walks, sizes = self._walks(x, graph, batch, num_graphs, {})
+        walks, sizes = self._walks(self._graph_batch(x, graph, batch, num_graphs, {}))
         for number in (sizes == 0).nonzero()[:1].flatten().tolist():
             raise ValueError(f"distances needs a node in every graph, and graph {number} has none")
         return mmd_matrix(self.encoder(walks))
 
-    def _views(
-        self,
-        x: Tensor,
-        graph: Graph | Tensor,
-        batch: Tensor,
-        num_graphs: int | None = None,
-        **extras: Any,
-    ) -> Views:
-        walks, _ = self._walks(x, graph, batch, num_graphs, extras)
+    def views(self, batch: Batch) -> Views:
+        walks, _ = self._walks(batch)
         first, _, encode = self.encoder
         decode, _, last = self.decoder
         hidden = first(walks.flatten(0, 1)).relu_()
@@ -109,51 +108,55 @@ class SEED(GraphModel):
         )
         codes = walks.new_empty(len(walks), 0)
         if self.embedding != "identity":
-            codes = encode(hidden).detach().view(len(walks), self.num_walks, self.out_channels)
+            codes = encode(hidden).detach().view(len(walks), self.num_walks, hidden.shape[1])
         return error[None] / self.num_walks, codes
 
-    def _loss(self, views: Views) -> Tensor:
-        errors, codes = views
+    def loss(self, errors: Tensor, codes: Tensor) -> Tensor:
         loss = mean_over_ranks(errors.sum(), len(codes), self.group)
-        if self.embedding == "identity":
+        if self.embedding != "mlp":
             return loss
         codes = all_rows(codes.detach(), self.group)
-        if self.training:
-            self.bandwidth.copy_(median_bandwidth(codes.flatten(0, 1)))
-        return loss + self._mismatch(codes) if self.embedding == "mlp" else loss
+        bandwidth = self._median(codes) if self.training else self.bandwidth
+        return loss + self._mismatch(codes, bandwidth)
 
-    def _mismatch(self, codes: Tensor) -> Tensor:
+    def advance(self, errors: Tensor, codes: Tensor) -> None:
+        if self.embedding != "identity":
+            self.bandwidth.copy_(self._median(all_rows(codes, self.group)))
+
+    def _median(self, codes: Tensor) -> Tensor:
+        return median_bandwidth(codes.flatten(0, 1)).to(self.bandwidth.dtype)
+
+    def _mismatch(self, codes: Tensor, bandwidth: Tensor) -> Tensor:
         """The mean over pairs of graphs of (|mu_G - mu_H|^2 - MMD(G, H))^2."""
         count = len(codes)
         if count < 2:
-            raise ValueError(f'embedding="mlp" needs at least 2 graphs to compare, got {count}')
-        target = mmd_matrix(codes, bandwidth=self.bandwidth)
-        means = self._means(codes).to(target.dtype)
-        distances = torch.cdist(means, means, compute_mode="donot_use_mm_for_euclid_dist")
-        return (distances.square() - target).square().sum() / (count * (count - 1))
+            raise ValueError(
+                f'embedding="mlp" needs at least 2 graphs to compare, got {count}; give the loader '
+                "drop_last=True, or skip such a batch"
+            )
+        target = mmd_matrix(codes, bandwidth=bandwidth)
+        means = self._means(codes, bandwidth).to(target.dtype)
+        means = means - means.detach().mean(0)
+        lengths = means.square().sum(1)
+        distances = lengths[:, None] + lengths - 2 * product(means, means.T)
+        return (distances - target).square().sum() / (count * (count - 1))
 
-    def _means(self, codes: Tensor) -> Tensor:
-        return self.phi(codes if self.embedding == "identity" else codes / self.bandwidth).mean(1)
+    def _means(self, codes: Tensor, bandwidth: Tensor) -> Tensor:
+        return self.phi(codes if self.embedding == "identity" else codes / bandwidth).mean(1)
 
-    def _walks(
-        self,
-        x: Tensor,
-        graph: Graph | Tensor,
-        batch: Tensor,
-        num_graphs: int | None,
-        extras: dict[str, Any],
-    ) -> tuple[Tensor, Tensor]:
+    def _walks(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """[graphs with nodes, num_walks, flattened walk], and the size of every graph."""
-        inputs = self._inputs(x, graph, extras)
-        for name in inputs.extras:
+        for name in batch.extras:
             raise ValueError(f"SEED takes no {name}: its walks hold node features only")
-        check_width(x, self.in_channels)
-        sizes = graph_sizes(batch, len(x), num_graphs)
+        assert self.in_channels is not None
+        assert batch.graph_ids is not None
+        check_width(batch.features, self.in_channels)
+        sizes = batch.graph_sizes()
         generator = None if self.training else torch.Generator().manual_seed(int(self.seed))
         steps = sample_walks(
-            inputs.graph, batch, sizes, self.num_walks, self.walk_length, generator
+            batch.graph, batch.graph_ids, sizes, self.num_walks, self.walk_length, generator
         )
-        walks = weave(densify(inputs.x).to(self.bandwidth.dtype), *steps)
+        walks = weave(batch.x.to(self.bandwidth.dtype), *steps)
         return walks.view(-1, self.num_walks, walks.shape[1]), sizes
 
 

@@ -49,13 +49,18 @@ def shuffle_rows(x: Tensor, order: Tensor | None = None) -> Tensor:
 class _Permute(torch.autograd.Function):
     """Backward gathers by the inverse, where indexing would zero a matrix and add into it."""
 
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, order: Tensor) -> Tensor:
-        ctx.save_for_backward(order)
+    def forward(x: Tensor, order: Tensor) -> Tensor:
         return x.index_select(0, order)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(inputs[1])
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         (order,) = ctx.saved_tensors
         positions = torch.arange(order.shape[0], device=order.device)
-        return upstream.index_select(0, torch.empty_like(order).scatter_(0, order, positions)), None
+        return upstream.index_select(0, order.scatter(0, order, positions)), None

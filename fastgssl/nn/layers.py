@@ -11,11 +11,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fastgssl.nn.features import Features, project
+from fastgssl.backends.precision import accumulator, add_rows, take_rows
+from fastgssl.nn.features import Features, project, shape_of
+from fastgssl.ops import checks
 from fastgssl.ops.activation import bias_prelu
 from fastgssl.ops.aggregation import spmm
 from fastgssl.ops.graph import Graph
 from fastgssl.ops.products import linear
+
+_ACTIVATIONS = {
+    "relu": functional.relu,
+    "elu": functional.elu,
+    "gelu": functional.gelu,
+    "tanh": torch.tanh,
+    "none": lambda x: x,
+}
+ACTIVATIONS = ("prelu", *_ACTIVATIONS)
 
 
 class Linear(nn.Linear):
@@ -28,12 +39,18 @@ class Linear(nn.Linear):
 class Layer(nn.Module):
     """Its weights are [in, out], so that sparse features gather whole rows of them."""
 
-    def __init__(self, in_channels: int, out_channels: int, blocks: int = 1) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, activation: str = "prelu", *, blocks: int = 1
+    ) -> None:
         super().__init__()
+        checks.option("activation", activation, ACTIVATIONS)
+        self.activation = activation
         self.weight = nn.Parameter(torch.empty(in_channels, blocks * out_channels))
         self.bias = nn.Parameter(torch.zeros(out_channels))
         for block in self.weight.detach().chunk(blocks, dim=1):
             nn.init.xavier_uniform_(block)
+        if activation == "prelu":
+            self.slope = nn.Parameter(torch.full((out_channels,), 0.25))
 
     def forward(self, x: Features, graph: Graph) -> Tensor:
         return self.propagate(self.project(x), graph)
@@ -45,31 +62,32 @@ class Layer(nn.Module):
         raise NotImplementedError
 
     def extra_repr(self) -> str:
-        return f"{self.weight.shape[0]}, {self.bias.shape[0]}"
+        return f"{self.weight.shape[0]}, {self.bias.shape[0]}, {self.activation}"
+
+    def _activate(self, x: Tensor) -> Tensor:
+        """The activation of x + bias."""
+        if self.activation == "prelu":
+            return bias_prelu(x, self.bias, self.slope)
+        return _ACTIVATIONS[self.activation](x + self.bias.to(x.dtype))
 
 
 class GCNLayer(Layer):
-    """PReLU(A X W + b), for a graph that is already normalised."""
-
-    def __init__(self, in_channels: int, out_channels: int) -> None:
-        super().__init__(in_channels, out_channels)
-        self.slope = nn.Parameter(torch.full((out_channels,), 0.25))
+    """activation(A X W + b), for a graph that is already normalised."""
 
     def forward(self, x: Features, graph: Graph) -> Tensor:
         if _shrinks(x, graph):
-            return bias_prelu(self.project(spmm(graph, x)), self.bias, self.slope)
+            return self._activate(self.project(spmm(graph, x)))
         return super().forward(x, graph)
 
     def propagate(self, projected: Tensor, graph: Graph) -> Tensor:
-        return bias_prelu(spmm(graph, projected), self.bias, self.slope)
+        return self._activate(spmm(graph, projected))
 
 
 class SAGELayer(Layer):
-    """PReLU(X W_own + mean over neighbours of X W_other + b); `weight` is [W_own, W_other]."""
+    """activation(X W_own + neighbours' mean of X W_other + b); `weight` is [W_own, W_other]."""
 
-    def __init__(self, in_channels: int, out_channels: int) -> None:
-        super().__init__(in_channels, out_channels, blocks=2)
-        self.slope = nn.Parameter(torch.full((out_channels,), 0.25))
+    def __init__(self, in_channels: int, out_channels: int, activation: str = "prelu") -> None:
+        super().__init__(in_channels, out_channels, activation, blocks=2)
 
     def forward(self, x: Features, graph: Graph) -> Tensor:
         if not _shrinks(x, graph):
@@ -77,29 +95,60 @@ class SAGELayer(Layer):
         own, other = self.weight.chunk(2, dim=1)
         mean = spmm(graph, x, reduce="mean")
         total = project(x[: mean.shape[0]], own) + project(mean, other)
-        return bias_prelu(total, self.bias, self.slope)
+        return self._activate(total)
 
     def propagate(self, projected: Tensor, graph: Graph) -> Tensor:
         own, other = projected.chunk(2, dim=1)
         mean = spmm(graph, other, reduce="mean")
-        return bias_prelu(own[: mean.shape[0]] + mean, self.bias, self.slope)
+        return self._activate(own[: mean.shape[0]] + mean)
 
 
 class GINLayer(Layer):
-    """BatchNorm(ReLU(MLP(own row + sum over neighbours))), with the MLP Linear-ReLU-Linear."""
+    """BatchNorm(activation(MLP(own row + sum over neighbours))), with the MLP Linear-ReLU-Linear.
 
-    def __init__(self, in_channels: int, out_channels: int) -> None:
-        super().__init__(in_channels, out_channels)
+    With edge attributes, a neighbour's term is ReLU(its projected row + Linear(the edge's
+    attributes)), as in GINE. That holds a row for each edge, where the plain sum holds none.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        activation: str = "relu",
+        edge_channels: int | None = None,
+    ) -> None:
+        super().__init__(in_channels, out_channels, activation)
         self.linear = Linear(out_channels, out_channels)
         self.norm = _BatchNorm(out_channels)
         nn.init.xavier_uniform_(self.linear.weight)
         nn.init.zeros_(self.linear.bias)
+        if edge_channels is not None:
+            self.edge_linear = Linear(edge_channels, out_channels)
 
-    def propagate(self, projected: Tensor, graph: Graph) -> Tensor:
-        total = spmm(graph, projected)
+    def forward(self, x: Features, graph: Graph, edge_attr: Tensor | None = None) -> Tensor:
+        return self.propagate(self.project(x), graph, edge_attr)
+
+    def propagate(self, projected: Tensor, graph: Graph, edge_attr: Tensor | None = None) -> Tensor:
+        if edge_attr is None:
+            total = spmm(graph, projected)
+        else:
+            total = self._sum_with_attributes(projected, graph, edge_attr)
         own = projected if total.shape == projected.shape else projected[: total.shape[0]]
         hidden = (total + own).add_(self.bias).relu_()
-        return self.norm(self.linear(hidden).relu_())
+        return self.norm(self._activate_output(self.linear(hidden)))
+
+    def _activate_output(self, x: Tensor) -> Tensor:
+        if self.activation == "prelu":
+            return functional.prelu(x, self.slope.to(x.dtype))
+        return x.relu_() if self.activation == "relu" else _ACTIVATIONS[self.activation](x)
+
+    def _sum_with_attributes(self, projected: Tensor, graph: Graph, edge_attr: Tensor) -> Tensor:
+        (sources, targets), weights = graph.edge_index, graph.edge_weight
+        edges = self.edge_linear(edge_attr.to(self.weight.dtype))
+        terms = (take_rows(projected, sources) + edges).relu_().to(accumulator(projected.dtype))
+        terms = terms if weights is None else terms * weights.to(terms.dtype)[:, None]
+        total = terms.new_zeros(shape_of(graph)[0], terms.shape[1])
+        return add_rows(total, targets, terms).to(projected.dtype)
 
 
 class _BatchNorm(nn.BatchNorm1d):

@@ -3,13 +3,13 @@
 Importing this package imports no extra; each is imported by the call that needs it.
 """
 
+from fastgssl.train.distributed.gradient_cache import cached_backward
+from fastgssl.train.distributed.processes import process_group
 from fastgssl.train.embedding import embed
 from fastgssl.train.fitting import fit
-from fastgssl.train.gradient_cache import cached_backward
-from fastgssl.train.processes import process_group
 from fastgssl.train.reports import Interrupted, Progress, Result, TrainingError
-from fastgssl.train.saved import load
 from fastgssl.train.settings import RunSettings
+from fastgssl.train.storage.saved import load
 
 __all__ = [
     "Interrupted",

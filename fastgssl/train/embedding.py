@@ -1,33 +1,36 @@
 """Embedding a dataset with a trained model, in bounded memory."""
 
+import collections
 import copy
+import functools
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.distributed import ProcessGroup
 
 from fastgssl.backends.precision import accumulator
 from fastgssl.backends.selection import requested, use_backend
-from fastgssl.models._knn_view import evaluating
-from fastgssl.train import saved
-from fastgssl.train.inputs import Inputs, as_dataset
-from fastgssl.train.outputs import atomic_write
-from fastgssl.train.processes import local_device
+from fastgssl.models.base import Method, NodeMethod, evaluating
+from fastgssl.models.batch import Batch
+from fastgssl.train import reading
+from fastgssl.train.batching import GraphBatches, Samples, Source
+from fastgssl.train.distributed.processes import Processes, local_device
+from fastgssl.train.plan import check_is_a_set
 from fastgssl.train.randomness import RandomState, reseed
-from fastgssl.train.reports import TrainingError
-from fastgssl.train.rows import take_rows
+from fastgssl.train.recipes import split_settings
+from fastgssl.train.reports import TrainingError, note
 from fastgssl.train.settings import RunSettings
+from fastgssl.train.storage import saved
+from fastgssl.train.storage.outputs import atomic_write
 
-if TYPE_CHECKING:  # the readers import extras
-    from fastgssl.data import Dataset
-
-EMBEDDINGS = "embeddings.npy"
 # The most elements in one activation: of a graph embedded at once, and of a piece of a larger one.
 WHOLE_ELEMENTS = 2**26
 PIECE_ELEMENTS = 2**22
@@ -42,112 +45,164 @@ def embed(
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
     backend: str | None = None,
-) -> np.ndarray:
-    """One row for each node or graph of `data`, in its order.
+    group: ProcessGroup | None = None,
+    **options: Any,
+) -> Any:
+    """An array with one row for each node or graph of `data`, in its order.
 
-    A graph too large to embed at once goes layer by layer, with every neighbour.
+    A graph too large to embed at once goes layer by layer, with every neighbour, where the
+    embeddings are a built-in encoder's output. Any other model's `embed` gets samples of such a
+    graph if the model was trained on samples, and else all of it.
 
     Args:
         model: A model from `fit` or `load`, or the folder of a run.
-        data: A `Dataset`, or a PyG `Data` or dataset. Named feature columns are lined up with
-            the model's, and default features are made as they were in training.
+        data: As for `fit`. Named feature columns are lined up with the model's, and default
+            features are made as they were in training.
         out: A `.npy` file to stream the rows to. The result is then mapped from that file.
         encoder: As in `load`, when `model` is a folder.
         device: Where to move the model. None leaves it where it is.
         dtype: As in `RunSettings`. None is the dtype of the weights.
         backend: As in `use_backend`.
+        group: Processes that all make this call and share the work. Ranks above 0 get None.
+        **options: Those of `read_dataset`.
+
+    >>> data = fastgssl.data.Dataset(x=torch.randn(20, 8), edge_index=torch.randint(20, (2, 60)))
+    >>> model = fastgssl.train.fit("dgi", data, epochs=1, hidden_channels=16).model
+    >>> fastgssl.train.embed(model, data).shape
+    (20, 16)
     """
     if not isinstance(model, nn.Module):
         model = saved.load(model, encoder=encoder)
     elif encoder is not None:
         raise ValueError("encoder= goes with the folder of a run; this model already has one")
     description = saved.description_of(model)
-    recipe, trained = saved.split_settings(description["method"], description["settings"])
+    assert isinstance(model, Method)
+    own, trained = split_settings(description["settings"])
     weight = next(model.parameters())
     given: dict[str, Any] = {"device": device or weight.device, "dtype": dtype or weight.dtype}
-    settings = RunSettings(seed=trained.seed, fanout=trained.fanout, backend=backend, **given)
+    given |= {"seed": trained.seed, "fanout": trained.fanout, "backend": backend}
+    settings = RunSettings(**given)
 
-    dataset = _lined_up(as_dataset(data), description)
+    dataset = reading.read(data, options, saved.schema_of(description))
+    note(*reading.unseen_notices(data, dataset))
     width = description["data"]["number of features"]
     if dataset.num_features != width:
         raise ValueError(
             f"the model was trained on {width} features, and {dataset.name} has "
             f"{dataset.num_features}"
         )
+    if model.level == "graph":
+        check_is_a_set(dataset, description["method"])
     place = local_device(settings.device), settings._weights
     if weight.dtype != settings._weights:  # The caller's weights are not to be rounded.
         model = copy.deepcopy(model)
-    own = model.get_submodule("encoder") if description["own_encoder"] else None
-    inputs = Inputs(dataset, recipe, own, *place)
-    with use_backend(backend or requested()), settings._autocast():
-        return embed_inputs(model.to(*place), inputs, settings, None if out is None else Path(out))
+    source, processes = Source(dataset, model.to(*place), *place), Processes(group)
+    if not own["edge_features"]:
+        source.edge_attr = None
+    with use_backend(backend or requested()), settings._autocast(), processes.losses_explained():
+        embedder = Embedder(model, source, settings, own.get("batch_size", 1), processes)
+        return embedder.embed(None if out is None else Path(out))
 
 
-def _lined_up(dataset: "Dataset", description: dict[str, Any]) -> "Dataset":
-    from fastgssl.data.features import line_up
-
-    trained = saved.schema_of(description)
-    return dataset if dataset.schema in (None, trained) else line_up(dataset, trained)
-
-
-def embed_inputs(model: Any, inputs: Inputs, settings: RunSettings, out: Path | None) -> np.ndarray:
-    dataset = inputs.dataset
-    count = (dataset.num_graphs or 0) if inputs.recipe.level == "graph" else dataset.num_nodes
-    with torch.no_grad(), evaluating(model), RandomState().replayed():
-        reseed(inputs.device, settings.seed, "embedding")
-        pieces = map(_checked, _pieces(model, inputs, settings, out))
-        if out is None:
-            return _collect(pieces, count)
-        with atomic_write(out) as partial:
-            _stream(pieces, count, partial)
-        return np.load(out, mmap_mode="c")
+def embed_batch(model: Method, batch: Batch) -> Tensor:
+    """`model.embed` on one of the trainer's batches: the rows of its graphs or counted nodes."""
+    keywords = dict(batch.extras)
+    if model.level == "graph":
+        keywords |= {"batch": batch.graph_ids, "num_graphs": batch.num_graphs}
+    rows = model.embed(batch.features, batch.graph, **keywords)  # type: ignore[operator]
+    counts = [batch.num_graphs if model.level == "graph" else batch.num_nodes]
+    counts += [] if batch.ids is None else [len(batch.ids)]
+    if not isinstance(rows, Tensor) or rows.dim() != 2 or len(rows) not in counts:
+        got = list(rows.shape) if isinstance(rows, Tensor) else type(rows).__name__
+        raise ValueError(
+            f"{type(model).__name__}.embed must return a row for each of the {counts[0]} "
+            f"{model.level}s, got {got}"
+        )
+    return batch.select(rows)
 
 
-def _pieces(
-    model: Any, inputs: Inputs, settings: RunSettings, out: Path | None
-) -> Iterator[Tensor]:
-    """The embeddings, some rows at a time and in order."""
-    dataset, recipe = inputs.dataset, inputs.recipe
-    dense_width = dataset.num_features if inputs.x.layout == torch.strided else 0
-    width = max(recipe.hidden_channels, dense_width)
-    large = dataset.num_nodes * width > WHOLE_ELEMENTS
-    calls: Iterable[tuple[Any, int | None]]
-    if recipe.level == "graph":
-        chunks = torch.arange(dataset.num_graphs or 0).split(vars(recipe)["batch_size"])
-        calls = ((inputs.graphs(chunk), None) for chunk in chunks)
-    elif large and inputs.encoder is None:
-        yield from _layer_by_layer(model, inputs, width, out)
-        return
-    elif large and settings.fanout:
-        chunks = torch.arange(dataset.num_nodes).split(settings.batch_nodes)
-        calls = ((inputs.around(chunk, settings.fanout), len(chunk)) for chunk in chunks)
-    else:
-        calls = [(inputs.whole(), None)]
-    for (x, graph, keywords), seeds in calls:
-        yield model.embed(x, graph, **keywords)[:seeds]
+@dataclass
+class Embedder:
+    """Embeds all of `source`. The processes take its pieces in turn; the first collects them."""
 
+    model: Method
+    source: Source
+    settings: RunSettings
+    batch_size: int
+    processes: Processes
 
-def _layer_by_layer(model: Any, inputs: Inputs, width: int, out: Path | None) -> Iterator[Tensor]:
-    """Each layer is finished for all nodes, into a temporary file, before the next begins."""
-    encoder, sampler = model.encoder, inputs.sampler
+    def embed(self, out: Path | None) -> np.ndarray | None:
+        dataset, rank = self.source.dataset, self.processes.rank
+        count = (dataset.num_graphs or 0) if self.model.level == "graph" else dataset.num_nodes
+        with torch.no_grad(), evaluating(self.model), RandomState().replayed():
+            reseed(self.source.device, self.settings.seed, "embedding", *[rank][:rank])
+            pieces = self._pieces(count, out.parent if out and rank == 0 else None)
+            if rank != 0:
+                collections.deque(pieces, maxlen=0)
+                return None
+            if out is None:
+                return _collect(pieces, count)
+            with atomic_write(out) as partial:
+                _stream(pieces, count, partial)
+            return np.load(out, mmap_mode="c")
 
-    def layer(number: int, source: Tensor) -> Iterator[Tensor]:
-        for targets in sampler.runs(max(1, PIECE_ELEMENTS // width)):
-            sample = sampler.sample(targets, (None,))
-            x = inputs.place(take_rows(source, sample.nodes))
+    def _pieces(self, count: int, scratch: Path | None) -> Iterator[np.ndarray]:
+        """The embeddings, some rows at a time and in order."""
+        model, source, fanout = self.model, self.source, self.settings.fanout
+        batching: GraphBatches | Samples
+        if not isinstance(model, NodeMethod):
+            batching = GraphBatches(source, self.batch_size)
+        elif count * self._width > WHOLE_ELEMENTS and model._embeds_by_layers:
+            return self._layer_by_layer(scratch)
+        elif count * self._width > WHOLE_ELEMENTS and fanout:
+            batching = Samples(source, model, fanout, self.settings.batch_nodes)
+        else:  # one piece, which the other processes need not wait for
+            wholes = [source.whole()] if self.processes.rank == 0 else []
+            return (_checked(embed_batch(model, whole)) for whole in wholes)
+        chunks = torch.arange(count).split(batching.size)
+        return self._shared(lambda items: embed_batch(model, batching.batch(items)), chunks)
+
+    def _layer_by_layer(self, scratch: Path | None) -> Iterator[np.ndarray]:
+        """Each layer is finished for all nodes, into a temporary file, before the next begins."""
+        model, source, encoder = self.model, self.source, self.model._built_in_encoder
+        assert encoder is not None
+        sampler = Samples(source, model, (None,), 1).sampler
+
+        def layer(number: int, inputs: Tensor, targets: Tensor) -> Tensor:
+            nodes, edges, graph = sampler.sample(targets, (None,))
+            x = source.rows_of(inputs, nodes)
             x = model.scaling(x) if number == 0 else x
-            yield encoder._layer(number, x, encoder._prepare(sample.graph)._block(0))
+            return encoder._one_layer(number, x, graph, source.rows_of(source.edge_attr, edges))
 
-    source, last = inputs.x, len(encoder.layers) - 1
-    for number in range(last):
-        # Nameless, so that a kill leaves nothing behind. The mapping outlives the handle.
-        with tempfile.TemporaryFile(dir=out and out.parent) as file:
-            for piece in map(_checked, layer(number, source)):
-                file.write(piece.data)
-            file.flush()
-            shape = (inputs.dataset.num_nodes, piece.shape[1])
-            source = torch.from_numpy(np.memmap(file, piece.dtype, "c", shape=shape))
-    yield from layer(last, source)
+        def pieces(number: int, inputs: Tensor) -> Iterator[np.ndarray]:
+            runs = sampler.runs(max(1, PIECE_ELEMENTS // self._width))
+            return self._shared(functools.partial(layer, number, inputs), runs)
+
+        inputs, last = source.x, len(encoder.layers) - 1
+        for number in range(last):
+            # Nameless, so that a kill leaves nothing behind. The mapping outlives the handle.
+            with tempfile.TemporaryFile(dir=scratch) as file:
+                for piece in pieces(number, inputs):
+                    file.write(piece.data)
+                file.flush()
+                shape = (source.dataset.num_nodes, piece.shape[1])
+                inputs = torch.from_numpy(np.memmap(file, piece.dtype, "c", shape=shape))
+        yield from pieces(last, inputs)
+
+    def _shared(
+        self, compute: Callable[[Tensor], Tensor], chunks: Iterable[Tensor]
+    ) -> Iterator[np.ndarray]:
+        return self.processes.in_turn(lambda chunk: _checked(compute(chunk)), chunks)
+
+    @functools.cached_property
+    def _width(self) -> int:
+        """Of the widest activation, as far as that is known."""
+        x, encoder = self.source.x, self.model._built_in_encoder
+        widths = [x.shape[1] if x.layout == torch.strided else 1, self.model.out_channels or 1]
+        if encoder is not None:
+            return max(*widths, *(len(layer.get_parameter("bias")) for layer in encoder.layers))
+        biases = [len(weight) for weight in self.model.parameters() if weight.dim() == 1]
+        return max(*widths, *([] if self.model.out_channels else biases))
 
 
 def _checked(piece: Tensor) -> np.ndarray:

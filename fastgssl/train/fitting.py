@@ -1,35 +1,27 @@
 """`fit`: from data to a trained model and its embeddings."""
 
-import contextlib
-import dataclasses
-import json
-import math
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.distributed import ProcessGroup
 
-from fastgssl.backends import selection
-from fastgssl.models._base import Model
-from fastgssl.train import folder, saved
-from fastgssl.train.batches import Batches
-from fastgssl.train.checkpoints import Checkpoints, differences
-from fastgssl.train.embedding import EMBEDDINGS, embed_inputs
-from fastgssl.train.inputs import Inputs, as_dataset, fingerprint
-from fastgssl.train.loop import Loop
-from fastgssl.train.processes import Processes, local_device
-from fastgssl.train.randomness import RandomState
-from fastgssl.train.reports import Progress, Result
-from fastgssl.train.state import State
+from fastgssl.models.base import Method
+from fastgssl.train import reading
+from fastgssl.train.loop import Validate
+from fastgssl.train.plan import kind_of
+from fastgssl.train.recipes import settings_of
+from fastgssl.train.reports import Progress, Result, note
+from fastgssl.train.run import Output, started
+
+if TYPE_CHECKING:  # the readers import extras
+    from fastgssl.data import Dataset
 
 
 def fit(
-    method: str,
+    method: str | type[Method] | Method,
     data: object,
     *,
     encoder: nn.Module | None = None,
@@ -39,146 +31,62 @@ def fit(
     baseline: bool = False,
     progress: Callable[[Progress], object] | None = None,
     group: ProcessGroup | None = None,
+    validate: Validate | None = None,
+    scores: bool = True,
+    pictures: bool = True,
+    label_share: float | None = None,
     **settings: Any,
 ) -> Result:
     """Train `method` on `data` and embed it. Torch's random state is left as it was.
 
     Args:
-        method: "dgi", "cgnn" or "mlgcl" for nodes; "infograph" or "seed" for graphs.
-        data: A `Dataset`, or a PyG `Data` or dataset.
+        method: A registered name, such as "dgi" or "infograph"; a subclass of `NodeMethod` or
+            `GraphMethod`; or a model, which is trained in place, as it was built.
+        data: A `Dataset`, a PyG `Data` or dataset, or whatever `read_dataset` takes.
         encoder: Your own encoder, trained in place. `hidden_channels` must be its width.
-        out: A folder for the model, `embeddings.npy` and a checkpoint. The checkpoint is written
-            on a timer, at the end, and on SIGINT or SIGTERM, which then raise `Interrupted`.
-        resume: Continue from the checkpoint in `out`, or start afresh if none was written.
+        out: A folder for what the command line writes. The checkpoint is written on a timer, at
+            the end, and on SIGINT or SIGTERM, which then raise `Interrupted`.
+        resume: Continue from the checkpoint in `out`, or start afresh if none was written. The
+            method's settings that are left out, but for `epochs`, are as before.
         overwrite: Replace a run that `out` already holds.
-        baseline: Also embed with the initial weights.
+        baseline: Also embed with the initial weights, with BatchNorm fitted to the data.
         progress: Called after each step, on rank 0.
         group: Processes that all make this call, each with the whole of `data`.
-        **settings: Any field of `RunSettings`, and the method's own, such as `epochs`.
+        validate: Called with the model after each epoch, on rank 0, in eval mode and without
+            gradients. If it returns a score, higher being better, `patience` goes by that score
+            and the best epoch's weights are kept.
+        scores, pictures: Whether `out` gets scores, where there are labels, and pictures.
+        label_share: The share of the training labels that scoring and a supervised method see.
+        **settings: The method's own, such as `temperature`; those of training, such as `epochs`,
+            `optimizer` or `schedule`; any field of `RunSettings`; and those of `read_dataset`.
 
     Raises:
         TrainingError: The run diverged, lost a process, or could not use its checkpoint.
+
+    >>> data = fastgssl.data.Dataset(x=torch.randn(20, 8), edge_index=torch.randint(20, (2, 60)))
+    >>> fastgssl.train.fit("dgi", data, epochs=2, hidden_channels=16).embeddings.shape
+    (20, 16)
     """
-    processes = Processes(group)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(processes.losses_explained())
-        stack.enter_context(torch.enable_grad())
-        with processes.all_or_none():
-            if resume and (overwrite or out is None):
-                raise ValueError("resume needs out, and cannot go with overwrite")
-            run = _Run(method, data, encoder, settings, processes)
-        run.check_all_agree()
-        stack.enter_context(RandomState().replayed())
-        stack.enter_context(selection.use_backend(run.requested_backend))
-        state = run.start(encoder)
-        initial = _copy_of_weights(state.model) if baseline and processes.rank == 0 else None
+    if encoder is not None:
+        settings["encoder"] = encoder
+    arguments = reading.recorded(data, settings) | {"scores": scores, "pictures": pictures}
+    output = Output(
+        folder=None if out is None else Path(out),
+        resume=resume,
+        overwrite=overwrite,
+        baseline=baseline,
+        scores=scores,
+        pictures=pictures,
+        label_share=label_share,
+        arguments=arguments | ({} if label_share is None else {"label_share": label_share}),
+    )
+    options = reading.take_options(settings, keep=settings_of(kind_of(method)))
 
-        directory, checkpoints = None, None
-        if out is not None:
-            directory = Path(out)
-            with processes.all_or_none():
-                if processes.rank == 0:
-                    claim = folder.claimed(directory, resume=resume, overwrite=overwrite)
-                    stack.enter_context(claim)
-            checkpoints = Checkpoints(directory, run.description, processes)
-            if resume:
-                checkpoints.restore(state)
-        Loop(state, run.recipe, run.batches, processes, checkpoints, progress).run()
-        return run.finish(state, initial, directory)
+    def read() -> "Dataset":
+        return reading.read(data, options)
 
-
-class _Run:
-    """A call of `fit`, with its arguments checked and its defaults settled."""
-
-    def __init__(
-        self,
-        method: str,
-        data: object,
-        encoder: nn.Module | None,
-        settings: dict[str, Any],
-        processes: Processes,
-    ) -> None:
-        settings = {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items()}
-        recipe, self.settings = saved.split_settings(method, settings)
-        self.processes = processes
-        self.device, dtype = local_device(self.settings.device), self.settings._weights
-        self.requested_backend = self.settings.backend or selection.requested()
-        self.backend = selection.resolve(self.requested_backend, self.device, dtype)
-        dataset = as_dataset(data)
-        self.recipe = recipe.resolve(dataset.x)
-        self.inputs = Inputs(dataset, self.recipe, encoder, self.device, dtype)
-        self.batches = Batches(self.inputs, self.settings, processes)
-        if self.settings.fanout and "epochs" not in settings:
-            # The default counts full-batch steps. As many epochs of samples would overtrain.
-            epochs = math.ceil(self.recipe.epochs / self.batches.per_epoch)
-            self.recipe = dataclasses.replace(self.recipe, epochs=epochs)
-        description = {
-            "method": recipe.name,
-            "own_encoder": encoder is not None,
-            "settings": dataclasses.asdict(self.recipe) | dataclasses.asdict(self.settings),
-            "data": fingerprint(dataset),
-            "schema": dataset.schema and dataclasses.asdict(dataset.schema),
-        }
-        self.description = json.loads(json.dumps(description))  # as it will read back from a file
-
-    def check_all_agree(self) -> None:
-        first, *others = self.processes.gather(self.description)
-        for rank, other in enumerate(others, start=1):
-            for name, (ours, theirs) in differences(first, other).items():
-                if name != "device":
-                    raise ValueError(
-                        f"all processes need the same settings and data, but {name} is {ours} in "
-                        f"process 0 and {theirs} in process {rank}"
-                    )
-
-    def start(self, encoder: nn.Module | None) -> State:
-        model = saved.build(self.description, encoder, self.processes.group)
-        if self.processes.group is not None:  # a group draws its banks in another way
-            model.load_state_dict(saved.build(self.description, encoder).state_dict())
-        model.scaling.fit(self.inputs.dataset.x)
-        model.to(self.device)
-        if encoder is not None:
-            self._settle_own_encoder(model)
-        scaler = torch.amp.GradScaler(self.device.type, enabled=self.settings.dtype == "float16")
-        return State(model, self.recipe.optimizer(model), scaler)
-
-    def _settle_own_encoder(self, model: Model) -> None:
-        """Give lazy layers their shapes, and every process the weights of the first."""
-        if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
-            with torch.no_grad():
-                self.batches.views(model.eval(), self.batches.batch(0))
-        if self.processes.group is not None:
-            model.encoder.load_state_dict(
-                self.processes.from_first(_copy_of_weights(model.encoder))
-            )
-
-    def finish(self, state: State, initial: dict[str, Tensor] | None, out: Path | None) -> Result:
-        model = state.model
-        if self.processes.group is not None:  # the caller gets a model that outlives the group
-            model = saved.build(self.description, self.inputs.encoder).to(self.device)
-            model.load_state_dict(state.model.state_dict())
-        model.eval()
-        embeddings = untrained = None
-        if self.processes.rank == 0:
-            if out is not None:
-                saved.save(model, out)
-            embeddings = embed_inputs(model, self.inputs, self.settings, out and out / EMBEDDINGS)
-        if initial is not None:
-            trained = _copy_of_weights(model)
-            model.load_state_dict(initial)
-            untrained = embed_inputs(model, self.inputs, self.settings, None)
-            model.load_state_dict(trained)
-        return Result(
-            model=model,
-            embeddings=embeddings,
-            untrained=untrained,
-            losses=state.history.losses,
-            best_epoch=state.history.best_epoch,
-            seconds=state.history.seconds,
-            backend=self.backend,
-            settings=self.description["settings"],
-        )
-
-
-def _copy_of_weights(module: nn.Module) -> dict[str, Tensor]:
-    return {name: tensor.to("cpu", copy=True) for name, tensor in module.state_dict().items()}
+    with started(method, read, settings, output, group) as run:
+        if run.is_first_process:
+            note(*reading.unseen_notices(data, run.dataset))
+        run.train(progress, validate)
+        return run.finish()

@@ -1,19 +1,26 @@
 """The training loop."""
 
+import contextlib
 import math
+import numbers
 import signal
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Any
 
-from fastgssl.train import signals
-from fastgssl.train.batches import Batches
-from fastgssl.train.checkpoints import Checkpoints
-from fastgssl.train.processes import Processes
-from fastgssl.train.recipes import Recipe
+import torch
+
+from fastgssl.backends.allocator import reusing_memory
+from fastgssl.models.base import evaluating
+from fastgssl.train.distributed import signals
+from fastgssl.train.recipes import Training
 from fastgssl.train.reports import Interrupted, Progress, TrainingError
-from fastgssl.train.state import State
+from fastgssl.train.step import Steps
+from fastgssl.train.storage.checkpoints import Checkpoints
+from fastgssl.train.storage.state import State
 
+Validate = Callable[[Any], Any]
 # An epoch whose loss is this many times the untrained model's has diverged, finite or not.
 _EXPLOSION = 1e4
 
@@ -21,16 +28,20 @@ _EXPLOSION = 1e4
 @dataclass
 class Loop:
     state: State
-    recipe: Recipe
-    batches: Batches
-    processes: Processes
+    training: Training
+    steps: Steps
     checkpoints: Checkpoints | None
-    progress: Callable[[Progress], object] | None
+    progress: Callable[[Progress], object]
+    validate: Validate | None
 
     def run(self) -> None:
-        """Train to the end, and leave the best weights in the model where the recipe asks."""
+        """Train to the end, and leave the best weights in the model if there is a best epoch."""
+        if self.state.history.is_validated and self.validate is None:
+            raise ValueError("this run keeps its best epoch by validation, so it needs validate=")
         self.state.model.train()
-        with signals.deferred(self.checkpoints is not None) as received:
+        on_cpu = self.steps.batching.source.device.type == "cpu"
+        memory = reusing_memory() if on_cpu else contextlib.nullcontext()
+        with memory, signals.deferred(self.checkpoints is not None) as received:
             while not self._finished():
                 due, stops = self._step(received)
                 if stops or (due and self.checkpoints):
@@ -44,30 +55,37 @@ class Loop:
             self.state.model.load_state_dict(self.state.best)
 
     def _finished(self) -> bool:
-        history, patience = self.state.history, self.recipe.patience
+        history, patience = self.state.history, self.training.patience
         epochs = len(history.losses)
         stalled = patience is not None and epochs - (history.best_epoch or 0) >= patience
-        return stalled or epochs >= self.recipe.epochs
+        return stalled or epochs >= self.training.epochs
 
     def _step(self, received: Collection[int]) -> tuple[bool, list[int]]:
         """One update. Returns what all processes agreed on: whether to save, and to stop."""
         state, start = self.state, time.perf_counter()
         model = state.model
         model.zero_grad()
-        local = self.batches.backward(model, state.history.step, state.scaler.scale).item()
+        local = self.steps.take(state.history.step, state.scaler.scale).item()
         wishes = [self.checkpoints is not None and self.checkpoints.due()]
         wishes += [number in received for number in signals.STOPS]
-        loss, due, *stops = self.processes.average(model, [local, *map(float, wishes)])
+        loss, due, *stops = self.steps.processes.average(model, [local, *map(float, wishes)])
+        steps_each = self.steps.epochs.steps_each
+        for group in state.optimizer.param_groups:
+            group["lr"] = self.training.rate_at(
+                state.history.step, self.training.epochs * steps_each
+            )
         self._record(loss)
         state.scaler.step(state.optimizer)
         state.scaler.update()
         state.history.seconds += time.perf_counter() - start
+        if self.validate is not None and state.history.step % steps_each == 0:
+            self._validate(self.validate)
         self._report(loss)
         return due > 0, [number for number, stop in zip(signals.STOPS, stops, strict=True) if stop]
 
     def _record(self, loss: float) -> None:
         """Note a step's loss before its update, while the weights are those that earned it."""
-        history, per_epoch = self.state.history, self.batches.per_epoch
+        history, per_epoch = self.state.history, self.steps.epochs.steps_each
         if history.step == 0:
             history.first_loss = loss
         history.step += 1
@@ -80,21 +98,40 @@ class Loop:
         if mean > _EXPLOSION * max(abs(history.first_loss), 1.0):
             raise self._diverged(f"the loss grew from {history.first_loss:.3g} to {mean:.3g}")
         history.losses.append(mean)
-        if self.recipe.patience is not None and mean < history.best_loss:
+        if (
+            self.training.patience is not None
+            and not history.is_validated
+            and mean < history.best_loss
+        ):
             history.best_epoch = len(history.losses)
             self.state.keep_as_best()
 
+    def _validate(self, validate: Validate) -> None:
+        """The first score takes the choice of the best epoch over from the loss."""
+        history, processes, score = self.state.history, self.steps.processes, None
+        with processes.all_or_none(), torch.no_grad(), evaluating(self.state.model):
+            if processes.rank == 0 and (score := validate(self.state.model)) is not None:
+                if isinstance(score, bool) or not isinstance(score, numbers.Real | torch.Tensor):
+                    raise TypeError(f"validate must return a number or None, got {score!r}")
+                score = float(score) if math.isfinite(score) else None
+        score = processes.from_first(score)
+        if score is not None and all(each is None or score > each for each in history.scores):
+            history.best_epoch = len(history.losses)
+            self.state.keep_as_best()
+        history.scores += [None] * (len(history.losses) - len(history.scores) - 1) + [score]
+
     def _report(self, loss: float) -> None:
-        if self.progress is not None and self.processes.rank == 0:
-            step, epochs, per_epoch = (
-                self.state.history.step,
-                self.recipe.epochs,
-                self.batches.per_epoch,
-            )
-            epoch = math.ceil(step / per_epoch)
-            self.progress(
-                Progress(step=step, steps=epochs * per_epoch, epoch=epoch, epochs=epochs, loss=loss)
-            )
+        if self.steps.processes.rank != 0:
+            return
+        step, epochs, each = (
+            self.state.history.step,
+            self.training.epochs,
+            self.steps.epochs.steps_each,
+        )
+        place = {"step": step, "steps": epochs * each, "epoch": math.ceil(step / each)}
+        self.progress(Progress(**place, epochs=epochs, loss=loss, model=self.state.model))
+        if not self.state.model.training:
+            self.state.model.train()
 
     def _save(self) -> None:
         if not all(parameter.isfinite().all() for parameter in self.state.model.parameters()):
@@ -112,6 +149,6 @@ class Loop:
         advice = (
             "look for NaN, infinite or huge values in the features and edge weights"
             if step <= 1
-            else f"try a learning rate below {self.recipe.learning_rate:g}"
+            else f"try a learning rate below {self.training.learning_rate:g}"
         )
         return TrainingError(f"training diverged at step {step}: {symptom}; {advice}")

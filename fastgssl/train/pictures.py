@@ -11,8 +11,8 @@ import torch
 
 from fastgssl.backends.selection import use_backend
 from fastgssl.ops.neighbours import knn_graph
-from fastgssl.train.outputs import atomic_write
 from fastgssl.train.probes.rows import at_most
+from fastgssl.train.storage.outputs import atomic_write
 
 MAX_POINTS = 5_000
 _NEIGHBOURS = 10

@@ -7,20 +7,26 @@ numbers are therefore its whole random state, on any number of processes.
 import contextlib
 import hashlib
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
 
 class RandomState:
-    """The state of the CPU's generator, and of every GPU's once CUDA is in use."""
+    """The state of the CPU's generator, and of those of every accelerator that is in use."""
 
     def __init__(self) -> None:
-        gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
-        self._states = [(each, each.get_state()) for each in (torch.default_generator, *gpus)]
+        self._cpu = torch.get_rng_state()
+        self._others = [
+            (module, index, module.get_rng_state(index))
+            for module in _accelerators()
+            for index in range(module.device_count())
+        ]
 
     def restore(self) -> None:
-        for generator, state in self._states:
-            generator.set_state(state)
+        torch.set_rng_state(self._cpu)
+        for module, index, state in self._others:
+            module.set_rng_state(state, index)
 
     @contextlib.contextmanager
     def replayed(self) -> Iterator[None]:
@@ -31,6 +37,15 @@ class RandomState:
             yield
         finally:
             present.restore()
+
+
+def _accelerators() -> Iterator[Any]:
+    """The modules, such as `torch.cuda`, whose generators can be read without starting a device."""
+    current = torch.accelerator.current_accelerator()
+    for name in {"cuda", "mps", "xpu", *([] if current is None else [current.type])}:
+        module = torch.get_device_module(name)
+        if getattr(module, "is_initialized", module.is_available)():
+            yield module
 
 
 def derive(*key: object) -> int:

@@ -1,213 +1,186 @@
-"""Each method's default settings, and how they become a model and an optimiser."""
+"""A method with its settings, and how they become a model and an optimiser."""
 
 import dataclasses
+import math
+import typing
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.distributed import ProcessGroup
 
-from fastgssl import models
-from fastgssl.models._base import Model, check_weight
-from fastgssl.nn.features import choose_scaling, compact
+from fastgssl.models import registry
+from fastgssl.models.base import Method, check_weight
+from fastgssl.nn.encoders import ENCODERS
+from fastgssl.nn.features import FeatureScaling
 from fastgssl.ops import checks
+from fastgssl.train import declarations
+from fastgssl.train.declarations import REQUIRED, SIZES, Setting, is_plain, keywords_of
+from fastgssl.train.settings import RunSettings
 
-_DESCRIPTIONS = {
-    "epochs": "Most passes over the data. With a fanout, the default counts steps instead.",
-    "learning_rate": "Adam's step size.",
-    "weight_decay": "Adam's L2 penalty.",
-    "patience": "Stop after this many epochs without a better loss, and keep the best weights.",
-    "batch_size": "Graphs in a batch.",
-    "hidden_channels": "Width of the encoder.",
-    "num_layers": "Layers of the encoder.",
-    "architecture": "The encoder: gcn, gin or sage.",
-    "scaling": "Feature scaling: auto, none, l1, l2 or standard.",
-    "dropout": "Share of each layer's inputs that is dropped.",
-    "temperature": "Divides the similarities.",
-    "edge_drop": "Share of the edges that a view drops.",
-    "feature_mask": "Share of the feature columns that a view masks.",
-    "num_negatives": "Negatives drawn from the bank for each node.",
-    "objective": "nce or softmax.",
-    "normalizer": "NCE's Z: one, first (frozen after one batch) or running.",
-    "k": "Neighbours of each node in the kNN view.",
-    "metric": "The kNN view's measure: cosine, dot, euclidean, mahalanobis or gaussian.",
-    "rebuild_every": "Steps between rebuilds of the kNN view.",
-    "graph_weight": "Weight of the graph-level loss.",
-    "average": "Weigh every node or every graph equally: node or graph.",
-    "num_walks": "Walks sampled from each graph.",
-    "walk_length": "Steps of each walk.",
-    "embedding": "What is averaged over the walks: identity, fourier or mlp.",
-}
-_TRAINING = ("epochs", "learning_rate", "weight_decay", "patience", "batch_size")
+_RUN_SETTINGS = tuple(field.name for field in dataclasses.fields(RunSettings))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """A method's settings. `dataclasses.asdict` gives JSON, from which `recipe` restores them.
+class Training:
+    """The settings that every method has. A method's `defaults` replace those here."""
 
-    A run goes: `resolved = recipe(method).resolve(x)`, `model = resolved.build(...)`,
-    `model.scaling.fit(x)`, and then steps on `resolved.features(x)`. The model scales features
-    itself, so a restored one takes them raw.
-    """
-
-    name: ClassVar[str]
-    model: ClassVar[type[Model]]
-    count_scaling: ClassVar[str] = "none"  # what "auto" gives indicators and sparse counts
-
-    epochs: int
-    hidden_channels: int
-    learning_rate: float = 1e-3
-    weight_decay: float = 0.0
-    patience: int | None = None
-    scaling: str = "auto"
+    epochs: Annotated[
+        int, "Most passes over the data. With a fanout, the default counts steps."
+    ] = 100
+    learning_rate: Annotated[float, "The optimiser's step size."] = 1e-3
+    weight_decay: Annotated[float, "Adam's L2 penalty, or AdamW's decay."] = 0.0
+    patience: Annotated[int | None, "Stop after so many epochs without gain; keep the best."] = None
+    optimizer: Annotated[str, "adam or adamw."] = "adam"
+    schedule: Annotated[str, "The learning rate after warm-up: constant or cosine."] = "constant"
+    warmup: Annotated[float, "Share of the steps in which the learning rate rises."] = 0.0
+    batch_size: Annotated[int, "Graphs in a batch."] = 128
+    scaling: Annotated[str, "Feature scaling: auto, none, l1, l2 or standard."] = "auto"
+    edge_features: Annotated[bool, "Give the edges' attributes to the encoder."] = True
 
     def __post_init__(self) -> None:
-        for name, least in [("epochs", 0), ("patience", 1), ("batch_size", 1)]:
-            if getattr(self, name, None) is not None:
-                checks.count(name, getattr(self, name), least)
-        if hasattr(self, "architecture"):
-            checks.option("architecture", self.architecture, ("gcn", "gin", "sage"))
+        checks.count("epochs", self.epochs)
+        checks.count("patience", 1 if self.patience is None else self.patience, 1)
+        checks.count("batch_size", self.batch_size, 1)
         checks.positive("learning_rate", self.learning_rate)
         check_weight("weight_decay", self.weight_decay)
+        checks.option("optimizer", self.optimizer, ("adam", "adamw"))
+        checks.option("schedule", self.schedule, ("constant", "cosine"))
+        checks.fraction("warmup", self.warmup)
+
+    def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+        kind = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
+        options: dict[str, Any] = {"lr": self.learning_rate, "weight_decay": self.weight_decay}
+        return kind(model.parameters(), fused=True, **options)
+
+    def rate_at(self, step: int, steps: int) -> float:
+        """The learning rate of `step`, counted from 0, in a run of `steps`."""
+        rising = round(self.warmup * steps)
+        if step < rising:
+            return self.learning_rate * (step + 1) / rising
+        if self.schedule == "constant":
+            return self.learning_rate
+        return self.learning_rate * (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+
+
+_TRAINING = typing.get_type_hints(Training, include_extras=True)
+
+
+def settings_of(kind: type[Method]) -> dict[str, Setting]:
+    """All that can be set for a method, with its defaults. A named encoder is `architecture`."""
+    defaults: dict[str, Any] = {}
+    for base in reversed(kind.__mro__):
+        defaults |= vars(base).get("defaults", {})
+    for name in defaults.keys() - _TRAINING.keys():
+        raise TypeError(
+            f"{kind.__name__}.defaults has {name!r}; it may hold {', '.join(_TRAINING)}"
+        )
+    own = {name: keyword.setting for name, keyword in keywords_of(kind).items()}
+    if "scaling" in own and (scaling := own.pop("scaling").default) not in ("none", REQUIRED):
+        defaults.setdefault("scaling", scaling)
+    for name in own.keys() & {*_TRAINING, *_RUN_SETTINGS}:
+        raise TypeError(
+            f"{kind.__name__}.__init__ has {name!r}, which is a setting of the trainer; rename it, "
+            "or give its default in `defaults`"
+        )
+    settings = {
+        name: declarations.setting_of(name, hint, defaults.get(name, getattr(Training, name)))
+        for name, hint in _TRAINING.items()
+        if name != "batch_size" or kind.level == "graph"
+    }
+    for name, setting in own.items():
+        if name == "encoder" and isinstance(setting.default, str):
+            settings["architecture"] = dataclasses.replace(setting, name="architecture")
+        elif name not in (*SIZES, "group", declarations.width_keyword(kind)):
+            settings[name] = setting
+    return settings
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`options` are the constructor's settings that JSON can hold, and `parts` are the others."""
+
+    kind: type[Method]
+    training: Training
+    options: dict[str, Any]
+    parts: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return registry.name_of(self.kind) or self.kind.__name__
 
     @property
     def level(self) -> str:
-        """What the method embeds: "node" or "graph"."""
-        return "graph" if hasattr(self, "batch_size") else "node"
+        return self.kind.level
 
-    @classmethod
-    def descriptions(cls) -> dict[str, str]:
-        """One line of help for each setting."""
-        return {field.name: _DESCRIPTIONS[field.name] for field in dataclasses.fields(cls)}
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What `recipe` takes to make this one again, except for the parts."""
+        known = settings_of(self.kind)
+        return {k: v for k, v in vars(self.training).items() if k in known} | self.options
 
-    def resolve(self, x: Tensor) -> Self:
-        """Settle what depends on the training features."""
-        if self.scaling != "auto":
-            return self
-        return dataclasses.replace(self, scaling=choose_scaling(x, self.count_scaling))
+    def changing(self, **training: Any) -> "Recipe":
+        return dataclasses.replace(self, training=dataclasses.replace(self.training, **training))
 
     def build(
-        self,
-        in_channels: int,
-        *,
-        num_nodes: int | None = None,
-        encoder: nn.Module | None = None,
-        group: ProcessGroup | None = None,
-    ) -> Model:
-        """An untrained model, from resolved settings."""
-        options = {k: v for k, v in dataclasses.asdict(self).items() if k not in _TRAINING}
-        architecture = options.pop("architecture", None)
-        if encoder is not None and architecture is None:
-            raise ValueError(f"{self.name} encodes walks, not graphs, and takes no encoder")
-        if architecture is not None:
-            options["encoder"] = architecture if encoder is None else encoder
-        return self.model(in_channels, group=group, **options, **self._sizes(num_nodes))
-
-    def features(self, x: Tensor, *, own_encoder: bool = False) -> Tensor:
-        """`x` in the layout that trains fastest. The values stay as they are."""
-        return x.to_dense() if own_encoder or self.level == "graph" else compact(x)
-
-    def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        return torch.optim.Adam(
-            model.parameters(), lr=self.learning_rate, weight_decay=self.weight_decay, fused=True
-        )
-
-    def _sizes(self, num_nodes: int | None) -> dict[str, Any]:
-        return {}
+        self, num_features: int, sizes: dict[str, Any], group: ProcessGroup | None = None
+    ) -> Method:
+        """An untrained model. `sizes` go to a constructor that takes them."""
+        keywords = keywords_of(self.kind)
+        given = {
+            "encoder" if k == "architecture" and k not in keywords else k: v
+            for k, v in self.options.items()
+        }
+        given |= self.parts | {name: value for name, value in sizes.items() if name in keywords}
+        given |= {} if group is None else {"group": group}
+        # A subclass may itself pass some of its base's keywords, so defaults are left out.
+        given = {k: v for k, v in given.items() if not _is_same(v, keywords[k].setting.default)}
+        scaling = FeatureScaling(num_features, self.training.scaling)
+        if name := declarations.width_keyword(self.kind):
+            given[name] = num_features
+        for name, keyword in keywords.items():
+            is_own = keyword.owner is next(iter(keywords.values())).owner
+            if is_own and keyword.setting.default is REQUIRED and name not in given:
+                raise ValueError(f"{self.name} needs the setting {name!r}, which has no default")
+        model = self.kind(**given)
+        model.scaling = scaling
+        return model
 
 
-@dataclass(frozen=True, kw_only=True)
-class DGIRecipe(Recipe):
-    name = "dgi"
-    model = models.DGI
-    count_scaling = "l1"
-
-    epochs: int = 200
-    patience: int | None = 20
-    hidden_channels: int = 512
-    architecture: str = "gcn"
-    num_layers: int = 1
-
-
-@dataclass(frozen=True, kw_only=True)
-class CGNNRecipe(Recipe):
-    name = "cgnn"
-    model = models.CGNN
-    count_scaling = "l2"
-
-    epochs: int = 30
-    learning_rate: float = 0.01
-    hidden_channels: int = 128
-    architecture: str = "gcn"
-    num_layers: int = 1
-    dropout: float = 0.5
-    edge_drop: float = 0.3
-    num_negatives: int = 1024
-    temperature: float = 1.0
-    objective: str = "nce"
-    normalizer: str = "running"
-
-    def _sizes(self, num_nodes: int | None) -> dict[str, Any]:
-        return {"num_nodes": num_nodes}
-
-
-@dataclass(frozen=True, kw_only=True)
-class MLGCLRecipe(Recipe):
-    name = "mlgcl"
-    model = models.MLGCL
-    count_scaling = "l2"
-
-    epochs: int = 15
-    hidden_channels: int = 512
-    architecture: str = "gcn"
-    num_layers: int = 2
-    k: int = 5
-    metric: str = "cosine"
-    rebuild_every: int = 10
-    edge_drop: float = 0.5
-    feature_mask: float = 0.2
-    temperature: float = 1.0
-    graph_weight: float = 0.5
-
-
-@dataclass(frozen=True, kw_only=True)
-class InfoGraphRecipe(Recipe):
-    name = "infograph"
-    model = models.InfoGraph
-
-    epochs: int = 10
-    batch_size: int = 128
-    hidden_channels: int = 32
-    architecture: str = "gin"
-    num_layers: int = 3
-    average: str = "node"
-
-
-@dataclass(frozen=True, kw_only=True)
-class SEEDRecipe(Recipe):
-    name = "seed"
-    model = models.SEED
-
-    epochs: int = 3
-    batch_size: int = 32
-    hidden_channels: int = 64
-    num_walks: int = 400
-    walk_length: int = 20
-    embedding: str = "identity"
-
-
-RECIPES: dict[str, type[Recipe]] = {
-    kind.name: kind for kind in (DGIRecipe, InfoGraphRecipe, CGNNRecipe, SEEDRecipe, MLGCLRecipe)
-}
-
-
-def recipe(method: str, **settings: Any) -> Recipe:
+def recipe(method: str | type[Method], **settings: Any) -> Recipe:
     """The defaults of `method`, with `settings` in their place."""
-    kind = RECIPES.get(method.lower())
-    if kind is None:
-        raise ValueError(f"method must be one of {', '.join(RECIPES)}, got {method!r}")
-    known = kind.descriptions()
-    for name in settings.keys() - known.keys():
-        raise ValueError(f"{kind.name} has no setting {name!r}; it has {', '.join(known)}")
-    return kind(**settings)
+    kind = registry.find(method) if isinstance(method, str) else method
+    registry.check_interface(kind)
+    name, known = registry.name_of(kind) or kind.__name__, settings_of(kind)
+    settings = {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items()}
+    parts = {}
+    if "architecture" in known and "encoder" in keywords_of(kind):
+        if isinstance(encoder := settings.pop("encoder", None), str):
+            settings["architecture"] = encoder
+        elif encoder is not None:
+            parts["encoder"] = encoder
+        if "architecture" in settings and kind.__module__.startswith("fastgssl."):
+            checks.option("architecture", settings["architecture"], tuple(ENCODERS))
+    for unknown in settings.keys() - known.keys():
+        if unknown == "encoder":
+            raise ValueError(f"{name} takes no encoder")
+        raise ValueError(f"{name} has no setting {unknown!r}; it has {', '.join(known)}")
+    values = {key: setting.default for key, setting in known.items() if is_plain(setting.default)}
+    values |= settings
+    training = Training(**{key: values.pop(key) for key in _TRAINING if key in values})
+    parts |= {key: values.pop(key) for key in list(values) if not is_plain(values[key])}
+    options = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
+    return Recipe(kind, training, options, parts)
+
+
+def split_settings(settings: dict[str, Any]) -> tuple[dict[str, Any], RunSettings]:
+    """The method's settings, and the run's."""
+    settings = {k: v.item() if isinstance(v, np.generic) else v for k, v in settings.items()}
+    run = {name: settings.pop(name) for name in _RUN_SETTINGS if name in settings}
+    return settings, RunSettings(**run)
+
+
+def _is_same(value: object, default: object) -> bool:
+    return is_plain(value) and type(value) is type(default) and value == default

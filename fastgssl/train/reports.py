@@ -1,6 +1,9 @@
 """What a run tells its caller: progress, the result, and why it stopped short."""
 
-from dataclasses import dataclass
+import contextlib
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +14,11 @@ from torch import nn
 class Progress:
     """The state after one step. `step` and `epoch` count from 1, across resumptions.
 
-    `steps` and `epochs` are upper bounds where a method stops early.
+    `steps` and `epochs` are upper bounds where a method stops early. `model` is the one in
+    training, which a callback may read but should not change.
+
+    >>> fastgssl.train.Progress(step=3, steps=20, epoch=1, epochs=5, loss=0.7).loss
+    0.7
     """
 
     step: int
@@ -19,6 +26,7 @@ class Progress:
     epoch: int
     epochs: int
     loss: float
+    model: nn.Module | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -30,10 +38,18 @@ class Result:
         embeddings: One row per node or graph, in the data's order. None on ranks above 0.
         untrained: The same from the initial weights, if `baseline` asked for them.
         losses: The mean training loss of each epoch.
-        best_epoch: With `patience`, the epoch (from 1) of the lowest loss, whose weights are kept.
+        best_epoch: The epoch (from 1) whose weights are kept: that of the best validation score
+            or else, with `patience`, of the lowest loss.
         seconds: Time spent in training steps, over all resumptions.
         backend: The backend that ran.
         settings: Every setting, defaults included, as JSON values.
+        validation_scores: What `validate` returned after each epoch.
+        metrics: What `metrics.json` holds, if the run has a folder.
+
+    >>> data = fastgssl.data.Dataset(x=torch.randn(20, 8), edge_index=torch.randint(20, (2, 60)))
+    >>> result = fastgssl.train.fit("dgi", data, epochs=2, hidden_channels=16)
+    >>> result.embeddings.shape, len(result.losses), result.settings["hidden_channels"]
+    ((20, 16), 2, 16)
     """
 
     model: nn.Module
@@ -44,15 +60,43 @@ class Result:
     seconds: float
     backend: str
     settings: dict[str, Any]
+    validation_scores: list[float | None] = field(default_factory=list)
+    metrics: dict[str, Any] | None = None
 
 
 class TrainingError(RuntimeError):
-    """A run cannot go on: it diverged, lost a process, or could not write or read its files."""
+    """A run cannot go on: it diverged, lost a process, or could not write or read its files.
+
+    >>> issubclass(fastgssl.train.TrainingError, RuntimeError)
+    True
+    """
 
 
 class Interrupted(KeyboardInterrupt):
-    """SIGINT or SIGTERM ended the run between two steps. `signal` is the signal's number."""
+    """SIGINT or SIGTERM ended the run between two steps. `signal` is the signal's number.
+
+    >>> fastgssl.train.Interrupted("stopped by SIGTERM", 15).signal
+    15
+    """
 
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
         self.signal = signal
+
+
+class Note(UserWarning):
+    """Something that a run assumed or left out. The command line shows it as a note."""
+
+
+def note(*texts: str) -> None:
+    for text in texts:
+        warnings.warn(text, Note, stacklevel=3)
+
+
+@contextlib.contextmanager
+def optional(consequence: str) -> Iterator[None]:
+    """For work that a trained model must not be lost to: its failure becomes a note."""
+    try:
+        yield
+    except Exception as error:
+        note(f"{consequence}: {str(error).rstrip('.') or type(error).__name__}.")

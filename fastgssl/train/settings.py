@@ -1,4 +1,4 @@
-"""The settings that every method shares. Each method's own are in `recipes`."""
+"""The settings that say how a run is carried out, whatever its method."""
 
 import contextlib
 import math
@@ -24,6 +24,9 @@ class RunSettings:
         fanout: Sample this many neighbours at each hop, nearest first, one number per layer.
         batch_nodes: With `fanout`, the nodes in one step, over all processes.
         checkpoint_seconds: The time between checkpoints.
+
+    >>> fastgssl.train.RunSettings(fanout=[10, 25]).fanout
+    (10, 25)
     """
 
     seed: int = 0

@@ -67,9 +67,8 @@ def test_evaluate_takes_other_labels_and_another_split(fastgssl):
 
 def test_a_folder_written_from_python_serves_too(fastgssl):
     molecules = read_dataset("bonds.csv", graph_column="mol")
-    fit("infograph", molecules, epochs=1, out="run")
-    np.save("y.npy", np.arange(12) % 2)
-    assert "cross-validated SVM, 12 tested" in fastgssl("evaluate run --labels y.npy").out
+    fit("infograph", molecules, epochs=1, pictures=False, out="run")
+    assert "cross-validated SVM, 12 tested" in fastgssl("evaluate run --labels kinds.csv").out
     assert fastgssl("embed run bonds.csv --graph-column mol --no-pictures --out new").status == 0
     assert list(embeddings("new").values()) == np.load("run/embeddings.npy").tolist()
 
@@ -90,18 +89,28 @@ def test_a_damaged_or_newer_file_is_named(fastgssl, name, content, message):
     assert message in fastgssl("evaluate run").complaint
 
 
-def test_a_replaced_run_leaves_no_ids_or_labels_behind(fastgssl):
+def test_fit_writes_the_folder_that_the_command_line_does(fastgssl):
+    fastgssl(f"train dgi {PEOPLE} --out typed")
+    files = {"features": "x.csv", "labels": "y.csv"}
+    fit("dgi", "edges.csv", **files, epochs=2, hidden_channels=8, pictures=False, out="run")
+    assert contents("run").keys() == contents("typed").keys()
+    assert embeddings("run") == embeddings("typed")
+    assert metrics("run")["accuracy"] == metrics("typed")["accuracy"]
+    assert fastgssl("train dgi --out run --resume --epochs 3").status == 0
+
+
+def test_a_replaced_run_leaves_no_labels_behind_and_the_users_files_stay(fastgssl):
     fastgssl(f"train dgi {PEOPLE} --out run")
-    fit("dgi", read_dataset("edges.csv"), epochs=1, out="run", overwrite=True)
-    assert sorted(contents("run")) == [
-        "checkpoint.safetensors",
-        "embeddings.npy",
-        "model.safetensors",
-    ]
-    assert "its rows get the ids 0, 1, 2" in fastgssl("evaluate run --labels y.csv").err
-    Path("run/ids.txt").write_text("mine")
-    fit("dgi", read_dataset("edges.csv"), epochs=1, out="run", overwrite=True)
-    assert Path("run/ids.txt").read_text() == "mine"
+    data, settings = read_dataset("edges.csv"), {"epochs": 1, "pictures": False, "overwrite": True}
+    fit("dgi", data, out="run", **settings)
+    assert "pass --labels" in fastgssl("evaluate run").complaint
+    Path("own").mkdir()
+    Path("own/metrics.json").write_text("mine")
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="metrics.json that no run wrote"):
+            fit("dgi", data, out="own", **settings)
+    assert Path("own/metrics.json").read_text() == "mine"
+    assert "its rows get the ids 0, 1, 2" in fastgssl("evaluate own --labels y.csv").err
 
 
 def test_embeddings_whose_run_has_gone_on_are_not_scored(fastgssl, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 from sklearn.neighbors import NearestNeighbors
 
 from fastgssl.train import pictures
-from fastgssl.train.outputs import atomic_write
+from fastgssl.train.storage.outputs import atomic_write
 from tests.cli.runs import contents
 
 

@@ -10,8 +10,10 @@ from matplotlib.image import imread
 from fastgssl.cli import display
 from fastgssl.data import read_dataset
 from fastgssl.train import RunSettings, fit, probes
-from fastgssl.train.recipes import RECIPES
+from fastgssl.train.recipes import recipe
 from tests.cli.runs import MOLECULES, PEOPLE, SMALL, contents, embeddings, metrics
+
+METHODS = ("dgi", "cgnn", "mlgcl", "infograph", "infograph-star", "seed")
 
 
 def test_a_run_writes_what_fit_returns_with_its_ids_scores_and_pictures(fastgssl):
@@ -39,23 +41,25 @@ def test_a_run_writes_what_fit_returns_with_its_ids_scores_and_pictures(fastgssl
         assert np.ptp(imread(f"run/{picture}")[..., :3], axis=2).max() > 0.3, "it has no colour"
 
 
-@pytest.mark.parametrize("method", RECIPES)
+@pytest.mark.parametrize("method", METHODS)
 def test_every_method_trains_and_its_model_embeds_the_same_rows(fastgssl, method):
-    data = PEOPLE if RECIPES[method]().level == "node" else MOLECULES
+    data = PEOPLE if recipe(method).level == "node" else MOLECULES
     assert fastgssl(f"train {method} {data} --out run").status == 0
     assert fastgssl(f"embed run {data.replace(SMALL, '--no-pictures')} --out again").status == 0
     assert len(embeddings("run")) == (24 if data == PEOPLE else 12)
     assert embeddings("again") == embeddings("run")
-    assert metrics("again")["accuracy"]["trained"] == metrics("run")["accuracy"]["trained"]
+    if method != "infograph-star":  # which is scored on the graphs that it did not learn from
+        assert metrics("again")["accuracy"]["trained"] == metrics("run")["accuracy"]["trained"]
     assert ("clustering" in metrics("run")) == (data == MOLECULES)
 
 
-@pytest.mark.parametrize("method", RECIPES)
-def test_help_has_every_setting_and_examples(fastgssl, method):
+@pytest.mark.parametrize("method", METHODS)
+def test_help_has_every_setting_and_examples(fastgssl, method, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     done = fastgssl(f"train {method} --help")
     assert done.status == 0
-    for field in (*dataclasses.fields(RECIPES[method]), *dataclasses.fields(RunSettings)):
-        assert f"--{field.name.replace('_', '-')}" in done.out
+    for name in (*recipe(method).settings, *dataclasses.asdict(RunSettings())):
+        assert f"--{name.replace('_', '-')}" in done.out
     assert f"fastgssl train {method} --out run --resume" in done.out
 
 

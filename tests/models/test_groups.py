@@ -26,14 +26,15 @@ def views_of(model, rank):
     if rank is not None:
         nodes, graphs = slice(*NODE_CUTS[rank : rank + 2]), slice(*GRAPH_CUTS[rank : rank + 2])
     if name in ("DGI", "CGNN", "MLGCL"):
-        return model._views(x, graph, rows=torch.arange(NODES)[nodes])
+        return model.views(model._node_batch(x, graph, None, {"rows": torch.arange(NODES)[nodes]}))
     if name == "SEED":
-        walks, sizes = model._walks(x, graph, BATCH, None, {})
+        batch = model._graph_batch(x, graph, BATCH, None, {})
+        walks, sizes = model._walks(batch)
         with mock.patch.object(model, "_walks", return_value=(walks[graphs], sizes[graphs])):
-            return model._views(x, graph, BATCH)
+            return model.views(batch)
     inside = torch.isin(graph[0], torch.arange(NODES)[nodes])
     given = x[nodes], graph[:, inside] - (nodes.start or 0), BATCH[nodes] - graphs.start
-    return model._views(*given, **({"y": LABELS[graphs]} if name == "InfoGraphStar" else {}))
+    return model.views(model._graph_batch(*given, None, {"y": LABELS[graphs]}))
 
 
 def steps(group):
@@ -44,8 +45,10 @@ def steps(group):
         model.load_state_dict(build(name, **options).state_dict())
         for _ in range(2):
             model.zero_grad()
-            loss = model._loss(views_of(model, group and group.rank()))
+            views = views_of(model, group and group.rank())
+            loss = model.loss(*views)
             loss.backward()
+            model._advance(views)
         results[name] = [loss.detach(), *(weight.grad for weight in model.parameters())]
     return results
 

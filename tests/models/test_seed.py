@@ -68,11 +68,11 @@ def test_distances_are_the_unbiased_mmd():
 def test_the_mlp_learns_the_mmd():
     model = build("SEED", embedding="mlp", num_walks=30).eval()
     optimizer, errors = torch.optim.Adam(model.phi.parameters(), lr=0.02), []
-    codes = model._views(*arguments("SEED"))[1]
+    codes = model.views(model._graph_batch(*arguments("SEED"), None, {}))[1]
     model.bandwidth.copy_(torch.pdist(codes.flatten(0, 1)).median())
     for _ in range(60):
         optimizer.zero_grad()
-        errors.append(model._mismatch(codes))
+        errors.append(model._mismatch(codes, model.bandwidth))
         errors[-1].backward()
         optimizer.step()
     assert errors[-1] < errors[0] / 4

@@ -1,6 +1,7 @@
 """Models can be copied, saved and replayed, and `embed` changes nothing."""
 
 import copy
+import dataclasses
 import itertools
 import pickle
 
@@ -88,9 +89,10 @@ def test_embed_follows_the_mode_and_leaves_the_banks():
 def test_views_replay_and_rows_select(name):
     model, rows = build(name), torch.tensor([7, 2, 11])
     torch.manual_seed(1)
-    whole = model._views(*arguments(name))
+    batch = model._node_batch(*arguments(name), None, {})
+    whole = model.views(batch)
     torch.manual_seed(1)
-    part = model._views(*arguments(name), rows=rows)
+    part = model.views(dataclasses.replace(batch, rows=rows))
     for all_rows, some_rows in zip(whole[:2], part[:2], strict=True):
         torch.testing.assert_close(some_rows, all_rows[rows])
 

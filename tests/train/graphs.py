@@ -54,5 +54,5 @@ def signal_at(step, number=signal.SIGTERM):
 
 
 def train(method, data=None, **settings):
-    settings = {"epochs": 3, "hidden_channels": 8, **SMALL[method], **settings}
+    settings = {"epochs": 3, "hidden_channels": 8, "pictures": False, **SMALL[method], **settings}
     return fit(method, data_for(method) if data is None else data, **settings)

@@ -149,7 +149,7 @@ def test_a_run_never_overwrites_another_unasked(tmp_path):
         train("dgi", out=tmp_path, overwrite=True, hidden_channels=0)
     assert contents() == before
     train("dgi", out=tmp_path, seed=1, overwrite=True)
-    assert all(contents()[name] != content for name, content in before.items())
+    assert [name for name in before if contents()[name] == before[name]] == ["ids.txt"]
     (tmp_path / "checkpoint.safetensors").unlink()
     with pytest.raises(FileExistsError, match="no checkpoint to resume from"):
         train("dgi", out=tmp_path, resume=True)

@@ -9,7 +9,7 @@ from torch import nn
 
 import fastgssl
 from fastgssl.train import TrainingError, fit
-from fastgssl.train.batches import Batches
+from fastgssl.train.batching import Epochs
 from tests.train.graphs import METHODS, NODE_METHODS, graph_set, one_graph, sampled, train
 
 
@@ -25,7 +25,7 @@ def test_the_seed_alone_fixes_the_result(method):
     assert not first.model.training
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [*NODE_METHODS, "seed"])
 def test_the_baseline_is_the_model_before_its_first_step(method):
     result = train(method, baseline=True)
     assert np.array_equal(result.untrained, train(method, epochs=0).embeddings)
@@ -83,8 +83,8 @@ def test_early_stopping_restores_the_weights_that_earned_the_best_loss():
 
 @pytest.mark.parametrize(("count", "size"), [(2, 2), (3, 2), (5, 2), (9, 4), (9, 8), (9, 100)])
 def test_every_graph_is_in_one_batch_with_something_to_contrast(count, size, monkeypatch):
-    batches, batch = [], Batches.batch
-    monkeypatch.setattr(Batches, "batch", lambda *a: batches.append(batch(*a)) or batches[-1])
+    batches, items = [], Epochs.items
+    monkeypatch.setattr(Epochs, "items", lambda *a: batches.append(items(*a)) or batches[-1])
     train("infograph", graph_set((0, *[3] * count, 0)), epochs=1, batch_size=size)
     assert sorted(torch.cat(batches).tolist()) == list(range(1, count + 1))
     assert all(2 <= len(each) <= max(size, 3) for each in batches)

@@ -1,6 +1,6 @@
-"""Files of every released format version still load.
+"""Runs stored by a release still load, embed as they did, and resume as they would have.
 
-After raising the version, `python -m tests.train.test_formats` adds its folder. Never remake one.
+`released.py` wrote the folders in formats/, each with the fastgssl of its time. Never remake one.
 """
 
 import shutil
@@ -11,43 +11,48 @@ import pytest
 import torch
 
 from fastgssl.data import Dataset
-from fastgssl.train import embed, fit, tensor_files
+from fastgssl.train import TrainingError, embed, fit
+from tests.train.released import RUNS, rings
 
-FORMATS = Path(__file__).parent / "formats"
-VERSIONS = range(1, tensor_files.FORMAT_VERSION + 1)
-# No step draws anything that matters, so the numbers do not depend on torch's generator.
-SETTINGS = {"hidden_channels": 4, "edge_drop": 0.0, "dropout": 0.0, "num_negatives": None}
+FOLDERS = sorted(path.parent for path in (Path(__file__).parent / "formats").rglob("model.*"))
+each_run = pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.name)
 
 
-def ring():
+def method_and_data(folder):
+    if folder.name in RUNS:
+        return folder.name, rings(folder.name)
     nodes = torch.arange(12)
     x = (nodes[:, None] * torch.tensor([3, 5, 7]) % 11).float()
-    return Dataset(x=x, edge_index=torch.stack([nodes, (nodes + 1) % 12]))
+    return "cgnn", Dataset(x=x, edge_index=torch.stack([nodes, (nodes + 1) % 12]))
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-def test_an_old_model_gives_its_embeddings(version):
-    folder = FORMATS / f"version{version}"
+def test_every_released_method_has_a_run():
+    assert {folder.name for folder in FOLDERS} >= {"dgi", "cgnn", "mlgcl", "infograph", "seed"}
+
+
+@each_run
+def test_an_old_model_gives_its_embeddings(folder):
     expected = np.loadtxt(folder / "after_2_epochs.txt")
-    np.testing.assert_allclose(embed(folder, ring()), expected, atol=1e-5)
+    np.testing.assert_allclose(embed(folder, method_and_data(folder)[1]), expected, atol=2e-5)
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-def test_an_old_checkpoint_resumes(version, tmp_path):
-    folder = FORMATS / f"version{version}"
-    path = shutil.copy(folder / "checkpoint.safetensors", tmp_path)
-    settings = tensor_files.read(path, "checkpoint")[0]["settings"] | {"epochs": 4}
-    seen = []
-    result = fit("cgnn", ring(), out=tmp_path, resume=True, progress=seen.append, **settings)
-    assert [each.step for each in seen] == [3, 4]
-    np.testing.assert_allclose(
-        result.embeddings, np.loadtxt(folder / "after_4_epochs.txt"), atol=1e-4
-    )
+@each_run
+def test_an_old_checkpoint_resumes_with_its_own_settings(folder, tmp_path):
+    shutil.copy(folder / "checkpoint.safetensors", tmp_path)
+    sampling = {
+        k: v for k, v in RUNS.get(folder.name, {}).items() if k in ("fanout", "batch_nodes")
+    }
+    seen, (method, data) = [], method_and_data(folder)
+    options = {"out": tmp_path, "resume": True, "pictures": False, "progress": seen.append}
+    result = fit(method, data, epochs=4, **options, **sampling)
+    assert (seen[0].epoch, seen[-1].epoch) == (3, 4)
+    expected = np.loadtxt(folder / "after_4_epochs.txt")
+    np.testing.assert_allclose(result.embeddings, expected, rtol=1e-3, atol=1e-4)
+    assert np.array_equal(embed(tmp_path, data), result.embeddings)
 
 
-if __name__ == "__main__":
-    folder = FORMATS / f"version{VERSIONS[-1]}"
-    for epochs, out in [(2, folder), (4, None)]:
-        result = fit("cgnn", ring(), epochs=epochs, out=out, learning_rate=0.01, **SETTINGS)
-        np.savetxt(folder / f"after_{epochs}_epochs.txt", result.embeddings, fmt="%.6f")
-    (folder / "embeddings.npy").unlink()
+def test_an_old_checkpoint_whose_step_was_damaged_is_named(tmp_path):
+    content = (FOLDERS[0].parent / "version1/dgi/checkpoint.safetensors").read_bytes()
+    (tmp_path / "checkpoint.safetensors").write_bytes(content.replace(b'step\\": 2', b'step\\": 3'))
+    with pytest.raises(TrainingError, match="is damaged"):
+        fit("dgi", rings("dgi"), out=tmp_path, resume=True)

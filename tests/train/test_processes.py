@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fastgssl import info_nce
 from fastgssl.train import Interrupted, TrainingError, cached_backward, process_group
-from fastgssl.train.inputs import Inputs
+from fastgssl.train.batching import GraphBatches, Source
 from fastgssl.train.recipes import recipe
 from tests.distributed.ranks import run_on_ranks
 from tests.train.graphs import (
@@ -91,20 +91,22 @@ def test_many_processes_train_as_one_does(size):
 
 def model_gradients(method, share, group):
     data = exact_data(method)
-    settings = recipe(method, hidden_channels=8, **SMALL[method] | EXACT[method]).resolve(data.x)
+    settings = recipe(method, hidden_channels=8, scaling="none", **SMALL[method] | EXACT[method])
     torch.manual_seed(0)
-    model = settings.build(5, num_nodes=data.num_nodes, group=group).double()
+    model = settings.build(5, {"num_nodes": data.num_nodes}, group).double()
     if method == "cgnn":  # a group draws its banks differently
         torch.manual_seed(0)
         for bank in model.banks:
             bank.rows.normal_()
-    inputs = Inputs(data, settings, None, torch.device("cpu"), torch.float64)
-    x, graph, keywords = inputs.whole() if method in NODE_METHODS else inputs.graphs(share)
+    source = Source(data, model, torch.device("cpu"), torch.float64)
     if method in NODE_METHODS:
-        keywords["rows"] = share
+        batch, keywords = source.whole(), {"rows": share}
+    else:
+        batch = GraphBatches(source, 4).batch(share)
+        keywords = {"batch": batch.graph_ids, "num_graphs": batch.num_graphs}
     wrapped = model if group is None else DistributedDataParallel(model, process_group=group)
     torch.manual_seed(1)
-    loss = wrapped(x, graph, **keywords)
+    loss = wrapped(batch.x, batch.graph, **keywords)
     loss.backward()
     if group is not None:
         loss = loss.detach() / group.size()

@@ -8,8 +8,8 @@ from torch import nn
 from fastgssl import Graph, spmm
 from fastgssl.nn.encoders import GCN, GIN, GraphSAGE
 from fastgssl.train import embed, embedding, fit
-from fastgssl.train.neighbourhoods import Sampler
-from fastgssl.train.rows import take_rows
+from fastgssl.train.batching.neighbourhoods import Sampler
+from fastgssl.train.batching.rows import take_rows
 from tests.train.graphs import NODE_METHODS, one_graph, sampled, train
 
 SEEDS = torch.tensor([7, 40, 2, 30, 11])
@@ -72,7 +72,7 @@ def test_a_sample_holds_real_edges_and_obeys_the_fanout(data):
 def test_sampled_gcn_sums_are_unbiased(data):
     sampler, x = sampler_of(data), data.x.double()
     samples = (sampler.sample(SEEDS, (2,)) for _ in range(300))
-    sums = torch.stack([spmm(s.graph.gcn_normalized()._block(0), x[s.nodes]) for s in samples])
+    sums = torch.stack([spmm(s.graph.gcn_normalized().block(0)[0], x[s.nodes]) for s in samples])
     error = sums.mean(0) - spmm(whole(data).gcn_normalized(), x)[SEEDS]
     assert sums.std(0).max() > 0.1
     assert (error.abs() <= 4.5 * sums.std(0) / 300**0.5 + 1e-12).all()

@@ -12,7 +12,7 @@ from torch import nn
 import fastgssl
 from fastgssl.data import read_dataset
 from fastgssl.train import TrainingError, embed, fit
-from fastgssl.train.saved import describe
+from fastgssl.train.storage.saved import describe
 from tests.train.graphs import METHODS, data_for, one_graph, train
 
 
@@ -93,10 +93,10 @@ def test_a_newer_format_is_refused(tmp_path):
     train("dgi", out=tmp_path)
     path = tmp_path / "model.safetensors"
     with safe_open(path, "pt") as file:
-        record = json.loads(file.metadata()["fastgssl"]) | {"format_version": 2}
+        record = json.loads(file.metadata()["fastgssl"]) | {"format_version": 99}
     weights = {name: tensor.clone() for name, tensor in load_file(path).items()}
     save_file(weights, path, {"fastgssl": json.dumps(record)})
-    with pytest.raises(TrainingError, match="has format version 2"):
+    with pytest.raises(TrainingError, match="has format version 99"):
         fastgssl.load(tmp_path)
     save_file(weights, path)
     with pytest.raises(TrainingError, match="is not a fastgssl model"):

@@ -1,0 +1,1 @@
+"""A step that is spread over several processes or several chunks, and how it is stopped."""

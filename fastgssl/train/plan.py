@@ -1,0 +1,151 @@
+"""From the arguments of `fit` to a plan, in which every default is settled."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from fastgssl.models import registry
+from fastgssl.models.base import Method
+from fastgssl.nn.features import choose_scaling
+from fastgssl.train import declarations, targets
+from fastgssl.train.declarations import SIZES, keywords_of
+from fastgssl.train.recipes import Recipe, Training, recipe, settings_of, split_settings
+from fastgssl.train.settings import RunSettings
+from fastgssl.train.storage import saved
+
+if TYPE_CHECKING:  # the readers import extras
+    from fastgssl.data import Dataset
+
+_TRAINING = {field.name for field in dataclasses.fields(Training)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """A run, before anything is built.
+
+    Attributes:
+        model: The caller's model, if there is one, which is trained in place.
+        sizes: What the constructor takes from the data, such as `edge_channels`.
+        y: The labels that a supervised run may see.
+        epochs_given: If not, the default number counts steps in a sampled run.
+    """
+
+    recipe: Recipe
+    settings: RunSettings
+    dataset: "Dataset"
+    model: Method | None
+    sizes: dict[str, Any]
+    y: Tensor | None
+    epochs_given: bool
+
+
+def make_plan(
+    method: str | type[Method] | Method,
+    dataset: "Dataset",
+    given: dict[str, Any],
+    earlier: dict[str, Any] | None,
+    label_share: float | None,
+) -> Plan:
+    """`earlier` describes the run that is being resumed, whose settings stand in for defaults."""
+    own, settings = split_settings(given)
+    model = method if isinstance(method, Method) else None
+    kind = kind_of(method)
+    if model is not None:
+        own = _with_arguments_of(model, own)
+    chosen = recipe(kind, **own)
+    if earlier is not None and earlier["method"] == chosen.name:
+        kept = {k: v for k, v in earlier["settings"].items() if k in settings_of(kind)}
+        own = {k: v for k, v in own.items() if (k, v) != ("scaling", "auto")}
+        chosen = recipe(kind, **kept | {"epochs": chosen.training.epochs} | own)
+    dataset = _with_features(dataset, chosen, model, earlier)
+    if chosen.level == "graph":
+        check_is_a_set(dataset, chosen.name)
+    if chosen.training.scaling == "auto":
+        scaling = choose_scaling(dataset.x, kind.count_scaling) if kind.needs_features else "none"
+        chosen = chosen.changing(scaling=scaling)
+
+    sizes: dict[str, Any] = {"num_nodes": dataset.num_nodes}
+    if dataset.edge_attr is not None and chosen.training.edge_features:
+        sizes["edge_channels"] = dataset.edge_attr.shape[1:].numel()
+    y = None
+    if "num_targets" in keywords_of(kind) or (model is not None and model._is_fine_tuned):
+        sizes |= targets.target_sizes(dataset, chosen.level, chosen.name)
+        dataset = targets.with_split(dataset, settings.seed)
+        y = targets.training_targets(dataset, label_share, settings.seed)
+    if model is not None:
+        sizes = _sizes_of(model, sizes, dataset)
+    return Plan(
+        recipe=chosen,
+        settings=settings,
+        dataset=dataset,
+        model=model,
+        sizes={name: value for name, value in sizes.items() if name in keywords_of(kind)},
+        y=y,
+        epochs_given="epochs" in given,
+    )
+
+
+def kind_of(method: object) -> type[Method]:
+    if isinstance(method, str):
+        return registry.find(method)
+    kind: Any = type(method) if isinstance(method, Method) else method
+    registry.check_interface(kind)
+    return kind
+
+
+def check_is_a_set(dataset: "Dataset", name: str) -> None:
+    if dataset.batch is None:
+        raise ValueError(
+            f"{name} embeds whole graphs and needs a set of them, but {dataset.name} is one graph; "
+            "dgi, cgnn and mlgcl embed its nodes, and --graph-column splits an edge list into "
+            "graphs"
+        )
+
+
+def _with_arguments_of(model: Method, given: dict[str, Any]) -> dict[str, Any]:
+    """A model is trained as it was built, so its arguments are its settings."""
+    kind = type(model)
+    for name in given.keys() & ({*settings_of(kind), "encoder"} - _TRAINING):
+        raise ValueError(
+            f"{name} was fixed when this {kind.__name__} was built; give it to the constructor, or "
+            "give fit the class"
+        )
+    filled = (*SIZES, "scaling", declarations.width_keyword(kind))
+    arguments = {k: v for k, v in declarations.arguments_of(model).items() if k not in filled}
+    return arguments | {"scaling": model.scaling.kind} | given
+
+
+def _with_features(
+    dataset: "Dataset", chosen: Recipe, model: Method | None, earlier: dict[str, Any] | None
+) -> "Dataset":
+    """The features that the method, a trained model or the resumed run needs."""
+    from fastgssl.data.features import DEFAULTS, with_default_features
+    from fastgssl.data.read import as_dataset
+
+    if model is not None and saved.has_description(model):
+        return as_dataset(dataset, saved.schema_of(saved.description_of(model)))
+    kind = None if chosen.kind.needs_features else "identity"
+    if earlier is not None and dataset.placeholder_features:
+        kind = kind or saved.schema_of(earlier).kind
+    if kind in DEFAULTS and (dataset.schema is None or dataset.schema.kind != kind):
+        return with_default_features(dataset, kind)
+    return dataset
+
+
+def _sizes_of(model: Method, needed: dict[str, Any], dataset: "Dataset") -> dict[str, Any]:
+    """The sizes that `model` was built with, which must suit the data."""
+    built, name = declarations.arguments_of(model), type(model).__name__
+    keyword = declarations.width_keyword(type(model))
+    wanted = {} if model._is_fine_tuned else {"num_targets": needed.get("num_targets")}
+    if keyword is not None and not saved.has_description(model):
+        wanted[keyword] = dataset.num_features
+    for key, value in wanted.items():
+        if value is not None and built.get(key) not in (None, -1, value):
+            raise ValueError(
+                f"this {name} has {key}={built[key]}, and {dataset.name} needs {value}"
+            )
+    if needed.get("task") == "multilabel" and not model._is_fine_tuned and not built.get("task"):
+        raise ValueError(f'{dataset.name} has sets of labels, so {name} needs task="multilabel"')
+    return {key: built[key] for key in SIZES if key in built}

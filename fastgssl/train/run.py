@@ -1,0 +1,324 @@
+"""One run, from its plan to its result."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.distributed import ProcessGroup
+
+from fastgssl.backends import selection
+from fastgssl.models.base import Method, evaluating
+from fastgssl.nn.features import FeatureScaling
+from fastgssl.train import declarations
+from fastgssl.train.batching import Epochs, Source, choose_batching
+from fastgssl.train.control import calibrate
+from fastgssl.train.distributed.processes import Processes, local_device
+from fastgssl.train.embedding import Embedder
+from fastgssl.train.loop import Loop, Validate
+from fastgssl.train.plan import Plan, make_plan
+from fastgssl.train.randomness import RandomState, reseed
+from fastgssl.train.reports import Progress, Result, note, optional
+from fastgssl.train.step import Objective, Steps
+from fastgssl.train.storage import checkpoints, folder, outputs, saved
+from fastgssl.train.storage.state import State
+
+if TYPE_CHECKING:  # the readers import extras
+    from fastgssl.data import Dataset
+
+# The untrained control's embeddings are held in memory, up to this many values unless asked for.
+_MOST_CONTROL_VALUES = 2**27
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """What a run leaves behind, as `fit` describes it.
+
+    Attributes:
+        arguments: What `command.json` records, so that the command line can resume the run.
+        owns_folder: Files with the names of results are replaced, whoever wrote them.
+    """
+
+    folder: Path | None = None
+    resume: bool = False
+    overwrite: bool = False
+    baseline: bool = False
+    scores: bool = True
+    pictures: bool = True
+    label_share: float | None = None
+    arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
+    owns_folder: bool = False
+
+
+@contextlib.contextmanager
+def started(
+    method: str | type[Method] | Method,
+    read: Callable[[], "Dataset"],
+    settings: dict[str, Any],
+    output: Output,
+    group: ProcessGroup | None,
+) -> Iterator["Run"]:
+    """A run whose arguments all processes agree on. Torch's random state is left as it was."""
+    processes, earlier = Processes(group), None
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(processes.losses_explained())
+        stack.enter_context(torch.enable_grad())
+        with processes.all_or_none():
+            if output.resume and (output.overwrite or output.folder is None):
+                raise ValueError("resume needs out, and cannot go with overwrite")
+            if output.resume and output.folder is not None and processes.rank == 0:
+                earlier = checkpoints.describe(output.folder)
+        earlier = processes.from_first(earlier)
+        with processes.all_or_none():
+            plan = make_plan(method, read(), settings, earlier, output.label_share)
+            device = local_device(plan.settings.device)
+            stack.enter_context(RandomState().replayed())
+            stack.enter_context(
+                selection.use_backend(plan.settings.backend or selection.requested())
+            )
+            run = Run(plan, output, processes, device, stack)
+        run.check_all_agree()
+        yield run
+
+
+class Run:
+    """Call `train`, and then `finish`. `stack` holds the claim on the folder until the end."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        output: Output,
+        processes: Processes,
+        device: torch.device,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self._output, self._processes, self._stack = output, processes, stack
+        self.is_first_process = processes.rank == 0
+        settings, dataset, recipe = plan.settings, plan.dataset, plan.recipe
+        self.backend = selection.resolve(selection.requested(), device, settings._weights)
+        self._is_new = plan.model is None or not saved.has_description(plan.model)
+        self.model = _model_of(plan).to(device)
+        if not recipe.training.edge_features:
+            dataset = dataclasses.replace(dataset, edge_attr=None)
+        self._source = Source(dataset, self.model, device, settings._weights, plan.y)
+        self.dataset = plan.dataset.noting(*_unused(dataset, self.model, recipe.name))
+        self._steps = self._make_steps(plan)
+        if settings.fanout and not plan.epochs_given:
+            # The default counts full-batch steps. As many epochs of samples would overtrain.
+            epochs = math.ceil(recipe.training.epochs / self._steps.epochs.steps_each)
+            plan = dataclasses.replace(plan, recipe=recipe.changing(epochs=epochs))
+        self.plan, self.description = plan, saved.describe_plan(plan, self.model)
+        self._writes_results = False
+        self._initial: dict[str, Tensor] | None = None
+
+    def check_all_agree(self) -> None:
+        first, *others = self._processes.gather(self.description | {"schema": None})
+        for rank, other in enumerate(others, start=1):
+            for name, (ours, theirs) in checkpoints.differences(first, other).items():
+                if name != "device":
+                    raise ValueError(
+                        f"all processes need the same settings and data, but {name} is {ours} in "
+                        f"process 0 and {theirs} in process {rank}"
+                    )
+
+    def train(
+        self, progress: Callable[[Progress], object] | None, validate: Validate | None = None
+    ) -> None:
+        plan, output, processes = self.plan, self._output, self._processes
+        self._prepare()
+        if processes.rank == 0 and self._wants_control():
+            self._initial = _copy_of_weights(self.model)
+        steps = self._steps
+        if (shared := self._shared_model()) is not self.model:
+            steps = dataclasses.replace(steps, objective=Objective(shared))
+        scaler = torch.amp.GradScaler(
+            self._source.device.type, enabled=plan.settings.dtype == "float16"
+        )
+        state, saver = State(shared, plan.recipe.training.make_optimizer(shared), scaler), None
+        if output.folder is not None:
+            with processes.all_or_none():
+                if processes.rank == 0:
+                    self._claim(output.folder)
+            saver = checkpoints.Checkpoints(output.folder, self.description, processes)
+            if output.resume:
+                saver.restore(state, steps.epochs.steps_each)
+        first_step = state.history.step + 1
+
+        def report(position: Progress) -> None:
+            if position.step == first_step:
+                self._record_command(finished=False)
+            if progress is not None:
+                progress(position)
+
+        Loop(state, plan.recipe.training, steps, saver, report, validate).run()
+        if shared is not self.model:  # the caller gets a model that outlives the group
+            self.model.load_state_dict(shared.state_dict())
+        self.model.eval()
+        self.history = state.history
+
+    def finish(self, **record: Any) -> Result:
+        """Embed the data, and write the folder. `record` goes into `metrics.json`."""
+        plan, output, processes, history = self.plan, self._output, self._processes, self.history
+        out = output.folder if processes.rank == 0 else None
+        with processes.all_or_none():
+            self._record_command(finished=True)
+            if out is not None:
+                saved.save(self.model, out)
+        embeddings = self._embed(processes, out and out / outputs.EMBEDDINGS)
+        untrained = metrics = None
+        if embeddings is not None and (output.baseline or embeddings.size <= _MOST_CONTROL_VALUES):
+            with optional("The untrained encoder is not scored"):
+                untrained = self._control()
+        elif self._initial is not None:
+            note("The graph is large, so the untrained encoder is not scored.")
+        if out is not None and embeddings is not None and self._writes_results:
+            from fastgssl.train.scoring import Report
+
+            record = {
+                "method": plan.recipe.name,
+                "arguments": output.arguments,
+                "seed": plan.settings.seed,
+                "backend": self.backend,
+                "settings": self.description["settings"],
+                "seconds": history.seconds,
+                "best_epoch": history.best_epoch,
+                "losses": history.losses,
+                **record,
+            }
+            report = Report(out, self.dataset, embeddings, plan.recipe.level, record)
+            metrics = report.write(
+                scores=output.scores, pictures=output.pictures, untrained=untrained
+            )
+        return Result(
+            model=self.model,
+            embeddings=embeddings,
+            untrained=untrained if output.baseline else None,
+            losses=history.losses,
+            best_epoch=history.best_epoch,
+            seconds=history.seconds,
+            backend=self.backend,
+            settings=self.description["settings"],
+            validation_scores=history.scores,
+            metrics=metrics,
+        )
+
+    def _make_steps(self, plan: Plan) -> Steps:
+        recipe, settings = plan.recipe, plan.settings
+        size = recipe.training.batch_size
+        batching = choose_batching(self._source, self.model, settings, size, recipe.name)
+        if len(batching.items) < 2:
+            raise ValueError(
+                f"there is nothing to contrast: {recipe.name} needs at least 2 {recipe.level}s, "
+                f"and {plan.dataset.name} has {len(batching.items)}"
+            )
+        epochs = Epochs(batching, settings.seed)
+        return Steps(Objective(self.model), batching, epochs, settings, self._processes)
+
+    def _prepare(self) -> None:
+        """Fit the model to the data, and give every process the weights of the first."""
+        model, steps, plan = self.model, self._steps, self.plan
+        with self._processes.all_or_none(), torch.no_grad():
+            reseed(self._source.device, plan.settings.seed, "preparation")
+            if self._is_new:
+                model.scaling.fit(plan.dataset.x)
+            if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
+                with evaluating(model):
+                    steps.objective.views(steps.batching.batch(steps.epochs.items(0)))
+            if self._is_new and model._overrides("prepare"):
+                model.prepare(model._scaled(self._source.whole()))
+            if next(model.parameters(), None) is None:
+                raise ValueError(f"{plan.recipe.name} has no parameters to train")
+        saved.attach(model, self.description)
+        is_ours = plan.model is None and not plan.recipe.parts and not model._overrides("prepare")
+        if self._processes.group is not None and not is_ours:
+            model.load_state_dict(self._processes.from_first(_copy_of_weights(model)))
+
+    def _shared_model(self) -> Method:
+        """The model to train. One that combines the processes itself is built with their group."""
+        plan, group = self.plan, self._processes.group
+        if (
+            group is None
+            or plan.model is not None
+            or not declarations.combines_processes(plan.recipe.kind)
+        ):
+            return self.model
+        model = saved.build(plan.recipe, self.description, group).to(self._source.device)
+        model.load_state_dict(self.model.state_dict())
+        return model
+
+    def _claim(self, path: Path) -> None:
+        output = self._output
+        self._stack.enter_context(
+            folder.claimed(path, resume=output.resume, overwrite=output.overwrite)
+        )
+        foreign = [] if output.owns_folder else folder.foreign_results(path)
+        self._writes_results = not foreign
+        if foreign:
+            note(
+                f"{path} holds a {foreign[0]} that no run wrote, so ids and scores are not written."
+            )
+
+    def _record_command(self, *, finished: bool) -> None:
+        """Earlier results no longer hold. A command that names its data is noted from the start."""
+        from fastgssl.train.storage import run_files
+
+        path, arguments = self._output.folder, self._output.arguments
+        if path is not None and self._writes_results:
+            outputs.clear_results(path)
+            if finished or {"data", "features"} & arguments.keys():
+                command = {"method": self.plan.recipe.name, "arguments": arguments}
+                run_files.write_json(path / outputs.COMMAND, command)
+
+    def _wants_control(self) -> bool:
+        output = self._output
+        is_scored = output.folder is not None and output.scores and self.dataset.labelled
+        return output.baseline or (is_scored and self._is_new)
+
+    def _embed(self, processes: Processes, out: Path | None) -> np.ndarray | None:
+        plan = self.plan
+        size = plan.recipe.training.batch_size
+        return Embedder(self.model, self._source, plan.settings, size, processes).embed(out)
+
+    def _control(self) -> np.ndarray | None:
+        if self._initial is None:
+            return None
+        trained = _copy_of_weights(self.model)
+        try:
+            self.model.load_state_dict(self._initial, strict=False)  # banks may have come since
+            calibrate(self._steps)
+            return self._embed(Processes(None), None)
+        finally:
+            self.model.load_state_dict(trained)
+
+
+def _model_of(plan: Plan) -> Method:
+    model, scaling = plan.model, plan.recipe.training.scaling
+    if model is None:
+        reseed(torch.device("cpu"), plan.settings.seed, "weights")
+        model = plan.recipe.build(plan.dataset.num_features, plan.sizes)
+    elif model.scaling.kind != scaling:
+        if saved.has_description(model):
+            raise ValueError(
+                f"this model was trained with scaling={model.scaling.kind!r}, which stays"
+            )
+        model.scaling = FeatureScaling(plan.dataset.num_features, scaling)
+    return model.to(plan.settings._weights) if plan.settings.dtype == "float64" else model
+
+
+def _unused(dataset: "Dataset", model: Method, name: str) -> Iterator[str]:
+    if dataset.edge_weight is not None and not model.uses_edge_weight:
+        yield f"The edges' weights are not used, as {name} takes none."
+    if dataset.edge_attr is not None and not model._takes_edge_attr:
+        encoder = model._modules.get("encoder") if model.uses_edge_attr else None
+        who = name if encoder is None else f"this {type(encoder).__name__} encoder"
+        yield f"The edges' attributes are not used, as {who} takes none; a GIN can."
+
+
+def _copy_of_weights(module: nn.Module) -> dict[str, Tensor]:
+    return {name: tensor.to("cpu", copy=True) for name, tensor in module.state_dict().items()}

@@ -1,0 +1,115 @@
+"""What follows the embeddings: their ids, scores, pictures and `metrics.json`."""
+
+import dataclasses
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastgssl.data import Dataset
+from fastgssl.train import pictures, probes
+from fastgssl.train.reports import note, optional
+from fastgssl.train.storage import outputs, run_files
+
+_NAMED_POINTS = 40
+
+
+def score_all(
+    embeddings: np.ndarray,
+    dataset: Dataset,
+    seed: int,
+    *,
+    untrained: np.ndarray | None = None,
+    clustering: bool = False,
+) -> dict[str, Any]:
+    """The probe on the embeddings and on each baseline at hand, as `metrics.json` holds it."""
+    results = {"trained": probes.score(embeddings, dataset, seed=seed)}
+    if untrained is not None:
+        with optional("The untrained encoder is not scored"):
+            results["untrained"] = probes.score(untrained, dataset, seed=seed)
+    if dataset.num_features:
+        with optional("The raw features are not scored"):
+            results["raw_features"] = probes.score_raw_features(dataset, seed=seed)
+    scores: dict[str, Any] = {
+        "probe": _protocol(dataset),
+        "tested": results["trained"].tested,
+        "accuracy": {name: result.accuracy for name, result in results.items()},
+        "validation_accuracy": {name: r.validation_accuracy for name, r in results.items()},
+    }
+    if clustering and dataset.labels is not None and len(dataset.labels) == len(embeddings):
+        clusters = probes.clustering_scores(embeddings, dataset.labels, seed=seed)
+        scores["clustering"] = dataclasses.asdict(clusters)
+    return scores
+
+
+def _protocol(dataset: Dataset) -> str:
+    if dataset.split is not None:
+        probe = "logistic regression" if dataset.batch is None else "SVM"
+        return f"{probe} on the given split"
+    return (
+        "logistic regression on a random split" if dataset.batch is None else "cross-validated SVM"
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """Embeddings that are in `folder`. `run` is what `metrics.json` says of their making."""
+
+    folder: Path
+    dataset: Dataset
+    embeddings: np.ndarray
+    level: str
+    run: dict[str, Any]
+
+    def write(
+        self, *, scores: bool, pictures: bool, untrained: np.ndarray | None = None
+    ) -> dict[str, Any]:
+        """`metrics.json` comes last, so a folder that has it is complete."""
+        dataset, seed = self.dataset, self.run["seed"]
+        run_files.write_ids(self.folder, run_files.row_ids(dataset, self.level))
+        run_files.write_targets(self.folder, dataset, self.level, seed)
+        scored = {}
+        if scores and dataset.labelled:
+            with optional("Nothing is scored"):
+                scored = self._score(untrained)
+        if pictures:
+            with optional("A picture is missing"):
+                self._draw()
+        data = {
+            "name": dataset.name,
+            "graphs": dataset.num_graphs,
+            "nodes": dataset.num_nodes,
+            "edges": dataset.edge_index.shape[1],
+            "features": dataset.num_features,
+            "notices": dataset.notices,
+        }
+        shape = {"level": self.level, "shape": self.embeddings.shape}
+        metrics = {**scored, "data": data, **shape, **self.run}
+        run_files.write_json(self.folder / outputs.METRICS, metrics)
+        return metrics
+
+    def _score(self, untrained: np.ndarray | None) -> dict[str, Any]:
+        if self.level == "node" and self.dataset.batch is not None:
+            note("The labels are graphs', so each graph's nodes are summed for scoring.")
+        options: dict[str, Any] = {"untrained": untrained, "clustering": self.level == "graph"}
+        return score_all(self.embeddings, self.dataset, self.run["seed"], **options)
+
+    def _draw(self) -> None:
+        dataset = self.dataset
+        title = f"{self.run['method']} on {dataset.name}"
+        if losses := self.run.get("losses"):
+            path = self.folder / outputs.LOSS_PICTURE
+            pictures.draw_losses(path, losses, self.run["best_epoch"], title)
+        labels = dataset.labels
+        if labels is not None and dataset.batch is not None and self.level == "node":
+            labels = labels[dataset.batch]
+        ids = list(itertools.islice(run_files.row_ids(dataset, self.level), _NAMED_POINTS + 1))
+        pictures.draw_embeddings(
+            self.folder / outputs.EMBEDDING_PICTURE,
+            self.embeddings,
+            None if labels is None else labels.numpy(),
+            dataset.classes or (),
+            f"{title}: {self.level} embeddings",
+            ids=[name.replace("\t", " ") for name in ids] if len(ids) <= _NAMED_POINTS else None,
+        )
