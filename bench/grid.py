@@ -32,13 +32,13 @@ def cell(name: str, shape: Shape, device: torch.device) -> Cell:
     case, on_cpu = all_cases()[name], device.type == "cpu"
     settings = Settings(
         torch.get_num_threads(),
-        seconds=0.25 if shape.n < _MANY_ROWS or not on_cpu else 1.0,
+        seconds=(0.25 if shape.n < _MANY_ROWS else 1.0) if on_cpu else 0.1,
         only=_peers(case, shape.n, device),
         skip=("KeOps",) if on_cpu else ("KeOps", "faiss"),
         device=device,
         dynamic=True,
-        frugal=on_cpu,
-        memory="none" if on_cpu else "all",
+        frugal=True,
+        memory="none" if on_cpu else "best",
     )
     return Cell(case, shape, settings, one_peer=on_cpu and shape.n > _MANY_ROWS)
 

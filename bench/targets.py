@@ -3,16 +3,20 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import torch
+
 from bench import schedule
 from bench.markdown import replace_table
 from bench.measured import Measured
+from fastgssl.backends import plans
+from fastgssl.backends.budget import default_budget
 from fastgssl.bench import report, results
 from fastgssl.bench.registry import FASTEST, OURS
 from fastgssl.bench.results import Record
 
 PAGE = "results/targets.md"
 OWN_OP = "own op"
-# The least ratio to a peer at each case's usual shape. A case may bring more of its own.
+# The least ratio to a peer at each case's usual shape. Any other case may bring its own.
 RATIOS: dict[str, dict[str, float]] = {
     "info_nce_both": {FASTEST: 2.1},
     "sigmoid_loss": {FASTEST: 1.5},
@@ -53,7 +57,7 @@ def _ratios(found: Measured) -> Iterator[Row]:
     cross = {FASTEST: CROSS_RATIO["AMD" if "AMD" in found.hardware["cpu"] else "other"]}
     for record in found.usual():
         own = RATIOS.get(record["case"], cross if record["case"] == "info_nce_cross" else {})
-        for peer, target in (record["targets"] | own).items():
+        for peer, target in (own or record["targets"]).items():
             if peer != OWN_OP:
                 yield _at_least(
                     f"{_name(record)}, over {peer}", target, results.ratio(record, peer)
@@ -71,10 +75,19 @@ def _over_many(
     return [_row(what, f"{least:g}x", measured, met), *short]
 
 
+def _products(record: Record) -> float:
+    """Three, and a fourth for the share of the logits that the plan does not keep."""
+    n, cpu = record["n"], torch.device("cpu")
+    problem = plans.Problem("scalar_softmax", n, n, record["d"], torch.float32, cpu)
+    plan = plans.choose(problem, default_budget(problem.input_elements, cpu))
+    return 3 if plan.kept == "gradients" else 4 - min(1, plan.kept_bytes / (4 * n * n))
+
+
 def _others(found: Measured) -> Iterator[Row]:
     if cross := found.at("info_nce_cross"):
-        share = (results.share_of_limit(cross) or (0,))[0] * 4 / 3
-        what = f"{_name(cross)}, share of the peak, counting four products"
+        products = _products(cross)
+        share = (results.share_of_limit(cross) or (0,))[0] * products / 3
+        what = f"{_name(cross)}, share of the peak, counting its plan's {products:.2f} products"
         yield _row(what, f"{PEAK_SHARE:.0%}", f"{share:.0%}", share >= PEAK_SHARE)
     if largest := found.at("info_nce_cross", n=schedule.LARGEST):
         peak = largest["contenders"][OURS]["peak_bytes"]

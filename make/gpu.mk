@@ -4,7 +4,7 @@
 GPU_PYTHON ?= $(firstword $(wildcard $(PYTHON)) $(BOOTSTRAP))
 OLDEST_TRITON := build/triton-3.6
 
-gpu-check: ## Prove, measure and tune the kernels on a GPU (GPU_ARGS="--stages 1 2")
+gpu-check: ## Prove and measure the kernels on a GPU, in nine minutes (GPU_ARGS="--out DIR")
 	$(GPU_PYTHON) -m bench.gpu $(GPU_ARGS)
 
 $(OLDEST_TRITON): | $(READY)

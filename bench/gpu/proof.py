@@ -1,96 +1,112 @@
-"""Stage 1: every primitive against float64, then the contract suite if pytest is installed."""
+"""Proof: every plan of every op, and every variant of every primitive, against float64."""
 
 import functools
-import importlib.util
+import itertools
 import traceback
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from bench.gpu import checks
 from bench.gpu.calls import CALLS, DTYPES, Inputs
-from bench.gpu.jobs import Job, Record, Stage
+from bench.gpu.jobs import Job, Record, Stage, passes
+from fastgssl.backends import selection
+from fastgssl.backends.primitives.registry import PRIMITIVES
+from fastgssl.bench import self_check
+from fastgssl.bench.self_check import Check, Size
 
-_CONTRACT = Path(__file__).parents[2] / "tests" / "contract"
-# This file compiles over a thousand kernels, at a second or two each, so many jobs divide it.
-_LONGEST, _SHARES = _CONTRACT / "test_values.py", 24
-
-
-class Share:
-    """A pytest plugin that keeps one of `count` runs of tests. Neighbours share their kernels."""
-
-    def __init__(self, number: int = 0, count: int = 1) -> None:
-        self.number, self.count = number, count
-
-    def pytest_collection_finish(self, session: Any) -> None:
-        start, stop = (len(session.items) * (self.number + end) // self.count for end in (0, 1))
-        session.items[:] = session.items[start:stop]
+TINY = Size(12, 9, 4)
+_WIDE = Size(150, 130, 300)  # wider than a tile holds
 
 
 def jobs(rehearsal: bool) -> dict[str, Job]:
-    primitives = sorted({primitive for primitive, _ in CALLS.values()})
-    found: dict[str, Job] = {name: functools.partial(_check, name) for name in primitives}
-    found["big_offsets"] = _check_big_offsets
-    if importlib.util.find_spec("pytest") is None:
-        print("  pytest is not installed, so the contract suite is left out")
+    """The plans in float32 and bfloat16 come first, then the primitives, then float16."""
+
+    def of_plans(*dtypes: str) -> dict[str, Job]:
+        found: dict[str, Job] = {}
+        for dtype, (op, details) in itertools.product(dtypes, self_check.OPS.items()):
+            listed = [Check(op, DTYPES[dtype], None, TINY if rehearsal else _WIDE)]
+            size = TINY if rehearsal else Size()
+            listed += [Check(op, DTYPES[dtype], plan, size) for plan in details.plans]
+            found[f"{op}-{dtype}"] = functools.partial(check_ops, listed)
         return found
-    for number in range(shares := 2 if rehearsal else _SHARES):
-        job = functools.partial(_run_suite, _LONGEST, Share(number, shares))
-        found[f"{_LONGEST.stem}-{number + 1:02}"] = job
-    for file in sorted(_CONTRACT.glob("test_*.py")):
-        if file != _LONGEST and not rehearsal:
-            found[file.stem] = functools.partial(_run_suite, file, Share())
-    return found
+
+    names = sorted({primitive for primitive, _ in CALLS.values()})
+    primitives: dict[str, Job] = {name: functools.partial(_check_primitive, name) for name in names}
+    primitives["big_offsets"] = _check_big_offsets
+    if rehearsal:
+        return of_plans("bfloat16") | primitives
+    return of_plans("float32", "bfloat16") | primitives | of_plans("float16")
 
 
-def _check(primitive: str, stage: Stage) -> None:
-    """Sizes that cross tiles and split, at a width that is held whole and one that is looped."""
-    names = [name for name, (owner, _) in CALLS.items() if owner == primitive]
-    shapes = [(dtype, 1300, 1100, 100) for dtype in DTYPES] + [("float32", 300, 900, 300)]
+def _note_each_primitive(stage: Stage) -> None:
+    """Have this job's backend say which of its primitives are reached."""
+    backend = selection.load(stage.backend)
+
+    def noting(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def first_call(*arguments: Any) -> Any:
+            setattr(backend, name, function)
+            stage.write(reached=name)
+            return function(*arguments)
+
+        return first_call
+
+    for name in PRIMITIVES.keys() & vars(backend).keys():
+        setattr(backend, name, noting(name, getattr(backend, name)))
+
+
+def unreached(events: list[Record]) -> list[str]:
+    """The primitives with a Triton form of their own that no check has called."""
+    triton, plain = selection.load("triton"), selection.load("torch")
+    own = {n for n in PRIMITIVES if getattr(triton, n, None) is not getattr(plain, n, None)}
+    return sorted(own - {event.get("reached") for event in events})
+
+
+def check_ops(listed: list[Check], stage: Stage) -> None:
+    _note_each_primitive(stage)
+    for check in listed:
+        stage.judge(str(check), self_check.fault(check, stage.device, stage.backend))
+
+
+def _check_primitive(primitive: str, stage: Stage) -> None:
+    """Each variant in float32, and the first in every dtype and at a width that is looped."""
+    if stage.backend != "triton":
+        return
+    _note_each_primitive(stage)
+    first, *others = (name for name, (owner, _) in CALLS.items() if owner == primitive)
+    usual = 1300, 1100, 100
+    calls = [(first, dtype, usual) for dtype in DTYPES] + [(first, "float32", (300, 900, 300))]
+    calls += [(name, "float32", usual) for name in others]
     every = [checks.agrees_with_float64]
     if stage.rehearsal:
-        names, shapes = names[:1], [("float32", 12, 12, 3)]
+        calls = [(first, "float32", (12, 12, 3))]
     else:
         every += [
             checks.repeats_its_bits,
             checks.never_waits_for_the_device,
             checks.replays_in_a_cuda_graph,
         ]
-    failures = 0
-    for name in names:
-        for dtype, n, m, d in shapes:
-            for check in every:
-                record = {"call": name, "dtype": dtype, "d": d, "check": check.__name__}
-                try:
-                    check(name, Inputs(n, m, d, DTYPES[dtype], stage.device))
-                    stage.write(**record, fault=None)
-                except Exception as fault:
-                    traceback.print_exc()
-                    stage.write(**record, fault=f"{type(fault).__name__}: {fault}"[:300])
-                    failures += 1
-    if failures:
-        raise SystemExit(f"{failures} checks failed")
+    # A failed capture can ruin the context, so that kind of check comes after all the rest.
+    for check, (name, dtype, (n, m, d)) in itertools.product(every, calls):
+        label = f"{name}, {dtype}, width {d}, {check.__name__}"
+        try:
+            check(name, Inputs(n, m, d, DTYPES[dtype], stage.device))
+            stage.judge(label, None)
+        except Exception as fault:
+            traceback.print_exc()
+            stage.judge(label, f"{type(fault).__name__}: {fault}"[:300])
 
 
 def _check_big_offsets(stage: Stage) -> None:
-    rows = 32 if stage.rehearsal else 2**31 // 128
-    checks.passes_element_2_to_the_31(Inputs(rows, 0, 128, torch.float16, stage.device))
+    if stage.backend == "triton":
+        rows = 32 if stage.rehearsal else 2**31 // 128
+        try:
+            checks.passes_element_2_to_the_31(Inputs(rows, 0, 128, torch.float16, stage.device))
+            stage.judge("offsets beyond 2^31", None)
+        except torch.OutOfMemoryError:
+            stage.write(say="offsets beyond 2^31 were not checked, for lack of memory")
 
 
-def _run_suite(file: Path, share: Share, stage: Stage) -> None:
-    import pytest
-
-    options = ["-v", "--tb=short", "-p", "no:cacheprovider", "--device", stage.device.type]
-    if stage.rehearsal:
-        options += ["-k", "triton and dgi_loss"]
-    if file.stem == "test_scale":
-        options.append("--large")
-    status = pytest.main([str(file), *options], plugins=[share])
-    raise SystemExit(status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED))
-
-
-def summary(records: list[Record]) -> list[str]:
-    made = [record for record in records if "check" in record]
-    faults = ["{call} in {dtype}, {check}: {fault}".format(**r) for r in made if r["fault"]]
-    return [f"{len(made) - len(faults)} of {len(made)} checks of the primitives passed", *faults]
+def summary(events: list[Record]) -> list[str]:
+    return [passes(events)]

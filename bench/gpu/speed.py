@@ -1,80 +1,108 @@
-"""Stage 2: time and peak memory against the peers, forward and backward."""
+"""Speed: the grid of shapes against eager and compiled PyTorch, forward plus backward."""
 
-import contextlib
+import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+import itertools
 
 import torch
 
-import fastgssl
-from bench import measure, report
-from bench.gpu import card
-from bench.gpu.calls import DTYPES
-from bench.gpu.cases import GPU_CASES, million, target
+from bench import grid
 from bench.gpu.jobs import Job, Record, Stage
-from bench.registry import OURS, Case, Contender, Inputs, Shape
+from fastgssl.bench import report, results
+from fastgssl.bench.registry import OURS, Shape
+from fastgssl.bench.sweep import Cell, Sweep
+
+_CARD = torch.device("cuda", 0)
+_THIN_SIZES = (1024, 4096, 32_768)
+_GATHERS = {"bank_info_nce": 16_384, "spmm": 500_000}
+_COMPILED_AT = 8192, 128  # peers are compiled once, and tuned for the first shape that they see
+_OVER_EAGER, _OVER_COMPILED, _OVER_COMPILED_IF_NARROW = 1.0, 0.8, 1.5
+
+
+def planned() -> dict[str, list[Cell]]:
+    """Each job's cells. Half precision comes first, as most GPU training uses it."""
+    half, single = [torch.bfloat16], [torch.float32]
+    return {
+        "grid-bfloat16": grid.full(_CARD, grid.GPU_SIZES, half),
+        "grid-float32": grid.full(_CARD, grid.GPU_SIZES, single),
+        "thin-grid-bfloat16": grid.thin(_CARD, _THIN_SIZES, half),
+        "thin-grid-float32": grid.thin(_CARD, _THIN_SIZES, single),
+        "gathers": [grid.cell(name, Shape(n, 128), _CARD) for name, n in _GATHERS.items()],
+    }
+
+
+def by_case(job: str) -> dict[str, list[Cell]]:
+    groups = itertools.groupby(planned()[job], lambda cell: cell.case.name)
+    return {name: list(cells) for name, cells in groups}
 
 
 def jobs(rehearsal: bool) -> dict[str, Job]:
-    return {name: functools.partial(_measure, name) for name in GPU_CASES}
+    names = [name for name in planned() if not rehearsal or "bfloat16" not in name]
+    return {name: functools.partial(_measure, name) for name in names}
 
 
-def _measure(name: str, stage: Stage) -> None:
-    case, (peak_flops, bandwidth) = GPU_CASES[name], card.limits(stage.device)
+def on(stage: Stage, cell: Cell, **changes: object) -> Cell:
+    """The cell as this stage runs it. A rehearsal shrinks it, and compiles no peer."""
     if stage.rehearsal:
-        torch.compiler.set_stance("force_eager")
-    dtypes = ["bfloat16"] if case is million else ["bfloat16", "float32"]
-    for dtype in dtypes[-1:] if stage.rehearsal else dtypes:
-        shape = Shape(*((16, 8) if stage.rehearsal else (case.n, case.d)), DTYPES[dtype])
-        with stage.device:
-            inputs = case.inputs(shape)
-        work = case.work(shape, inputs)
-        at_the_limit = max(work.flops / peak_flops, work.traffic / bandwidth)
-        shared: dict[str, Any] = {"upstream": []}
-        for contender in sorted(case.contenders.values(), key=lambda c: c.name != OURS):
-            entry = _entry(case, contender, inputs, shared, stage.device)
-            if contender.name == OURS:
-                entry["share_of_peak"] = at_the_limit / entry["seconds"]
-                entry["target"] = target(case, shape.dtype)
-            stage.write(case=name, n=shape.n, d=shape.d, dtype=dtype, name=contender.name, **entry)
-            torch.cuda.empty_cache()
+        skip = ("compiled", "KeOps", "faiss", "PyG")
+        changes |= {"device": stage.device, "backend": "triton", "seconds": 0, "skip": skip}
+        cell = cell._replace(shape=cell.shape._replace(n=16, d=8))
+    return cell._replace(settings=dataclasses.replace(cell.settings, **changes))  # type: ignore[arg-type]
 
 
-def _entry(
-    case: Case, contender: Contender, inputs: Inputs, shared: dict[str, Any], device: torch.device
-) -> Record:
-    """Ours goes first, and leaves its results in `shared`. Peers make tensors on `device`."""
-    ours = contender.name == OURS
-    try:
-        with fastgssl.use_backend("triton"), contextlib.nullcontext() if ours else device:
-            call = measure._with_backward(contender.prepare(inputs), inputs, shared["upstream"])
-            results = call()
-            error = measure._relative_error(case, results, shared.setdefault("results", results))
-            del results
-            peak, seconds = card.peak_bytes(call, device), card.seconds(call, device)
-    except Exception as failure:
-        if ours:
-            raise
-        return measure._failure(failure)
-    return {"status": "ok", "seconds": seconds, "peak_bytes": peak, "error": min(error, 1e30)}
+def compile_peers(stage: Stage, cell: Cell) -> None:
+    if cell.case.name in (*grid.FULL, *grid.THIN) and not stage.rehearsal:
+        shape = Shape(*_COMPILED_AT, cell.shape.dtype)
+        Sweep().take(on(stage, cell._replace(shape=shape), seconds=0, memory="none"))
 
 
-def summary(records: list[Record]) -> list[str]:
-    """One row a contender. A peer's ratio is its time over ours."""
-    header = ("Case", "Dtype", "Contender", "Time", "Ratio", "Peak MB", "Differs by", "Note")
-    rows: list[Sequence[str]] = []
-    ours = 1.0
-    for record in (record for record in records if "case" in record):
-        start = record["case"], record["dtype"], record["name"]
-        if record["status"] != "ok":
-            rows.append((*start, *[""] * 4, str(record.get("reason", record["status"]))[:80]))
-            continue
-        note, peak = "", record["peak_bytes"]
-        if record["name"] == OURS:
-            ours, note = record["seconds"], f"{record['share_of_peak']:.0%} of the card's peak"
-            note += f"; target {record['target']}x" if record["target"] else ""
-        time, ratio = report.duration(record["seconds"]), f"{record['seconds'] / ours:.2f}x"
-        memory = "" if peak is None else f"{peak / 1e6:.0f}"
-        rows.append((*start, time, ratio, memory, f"{record['error']:.0e}", note))
-    return [report.aligned((header, rows))]
+def take(stage: Stage, sweep: Sweep, cell: Cell) -> None:
+    record = sweep.take(cell)
+    if record is None:
+        stage.write(say=f"skipped {sweep.skipped[-1]}")
+        return
+    short = "".join(f"; UNDER {target}" for target in shortfalls(record))
+    stage.write(record=record, say=report.line(record) + short)
+    ours = record["contenders"][OURS]
+    if ours["status"] in ("failed", "disagrees"):
+        stage.judge(f"{record['case']} at {report.shape(record)}", ours["reason"])
+
+
+def _measure(job: str, stage: Stage) -> None:
+    sweep = Sweep()
+    for name, cells in by_case(job).items():
+        if stage.rehearsal and name == grid.FEW_ROWS:
+            continue  # its 15,000 candidates do not shrink
+        compile_peers(stage, cells[0])
+        for cell in cells[:1] if stage.rehearsal else cells:
+            take(stage, sweep, on(stage, cell))
+
+
+def shortfalls(record: Record) -> list[str]:
+    """The targets that a record misses. A peer that ran out of memory sets none."""
+    if not results.seconds(record):
+        return [f"every target: {report.outcome(record, OURS)}"]
+    narrow = record["n"] >= 16_384 and record["d"] <= 128 and record["case"] not in _GATHERS
+    over_compiled = _OVER_COMPILED_IF_NARROW if narrow else _OVER_COMPILED
+    found = []
+    for kind, target in (("eager", _OVER_EAGER), ("compiled", over_compiled)):
+        ratios = [
+            results.ratio(record, name) or 0
+            for name, entry in record["contenders"].items()
+            if entry["peer"] and entry["status"] == "ok"
+            if ("compiled" in name) == (kind == "compiled")
+        ]
+        if ratios and min(ratios) < target:
+            found.append(f"{target:g}x {kind} ({report.times(min(ratios))})")
+    return found
+
+
+def summary(events: list[Record]) -> list[str]:
+    records = [event["record"] for event in events if "record" in event]
+    short = [record for record in records if shortfalls(record)]
+    total = sum(map(len, planned().values()))
+    return [
+        f"{len(records)} of {total} shapes were measured, and {len(short)} are under a target",
+        *(f"{r['case']} at {report.shape(r)}: under {', '.join(shortfalls(r))}" for r in short),
+        *(line for line in report.remarks(records) if not line.startswith("dropped")),
+    ]

@@ -1,72 +1,115 @@
-"""Stage 4: each method trains briefly on generated graphs, on the triton and torch backends."""
+"""Training: `fit` for each method on both backends, then under autocast with a resumption."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import importlib.util
+import json
+import signal
+import sys
+import tempfile
+import types
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
-import fastgssl
-from bench.gpu.jobs import Job, Record, Stage
-from fastgssl import models
+from bench.gpu.jobs import Job, Record, Stage, passes
+from fastgssl.data import Dataset
+from fastgssl.train import Interrupted, Progress, Result, fit
 
 _FEATURES = 16
-_TOLERANCE = 0.02  # of the largest loss: Adam magnifies rounding where a gradient is near zero
-# Each model, and the settings that make a rehearsal quick.
-_METHODS: dict[str, tuple[Callable[..., torch.nn.Module], dict[str, Any]]] = {
-    "dgi": (models.DGI, {}),
-    "cgnn": (models.CGNN, {"num_negatives": 4}),
-    "mlgcl": (models.MLGCL, {"k": 2}),
-    "infograph": (models.InfoGraph, {"num_layers": 1}),
-    "seed": (models.SEED, {"num_walks": 2, "walk_length": 2}),
+_TOLERANCE = 0.02  # of the largest value: Adam magnifies rounding where a gradient is near zero
+# Each method, and the settings that make a rehearsal quick.
+_METHODS: dict[str, dict[str, Any]] = {
+    "dgi": {},
+    "mlgcl": {"k": 2},
+    "infograph": {"num_layers": 1},
+    "cgnn": {"num_negatives": 4},
+    "seed": {"num_walks": 2, "walk_length": 2},
 }
+_ON_GRAPHS = ("infograph", "seed")
 
 
 def jobs(rehearsal: bool) -> dict[str, Job]:
-    return {method: functools.partial(_compare, method) for method in _METHODS}
+    found: dict[str, Job] = {}
+    for place, method in enumerate(_METHODS):
+        for turn, dtype in enumerate(("bfloat16", "float16")):
+            if not rehearsal or place == 2 * turn:
+                found[f"{method}-{dtype}"] = functools.partial(_resume, method, dtype)
+        found[f"{method}-backends"] = functools.partial(_compare_backends, method)
+    return found
 
 
-def _graphs(count: int, size: int) -> tuple[Tensor, Tensor, Tensor]:
+def _graphs(method: str, count: int, size: int = 12) -> Dataset:
     """Random graphs whose nodes' features scatter around their graph's."""
+    torch.manual_seed(0)
     batch = torch.arange(count).repeat_interleave(size)
     ends = batch.repeat_interleave(3) * size + torch.randint(size, (2, 3 * len(batch)))
     x = torch.rand(count, _FEATURES)[batch] + torch.rand(len(batch), _FEATURES)
-    return x, torch.cat((ends, ends.flip(0)), 1), batch
+    edges = torch.cat((ends, ends.flip(0)), 1)
+    return Dataset(x=x, edge_index=edges, batch=batch if method in _ON_GRAPHS else None)
 
 
-def _train(method: str, backend: str, stage: Stage) -> list[float]:
-    torch.manual_seed(0)
-    x, edge_index, batch = (t.to(stage.device) for t in _graphs(3 if stage.rehearsal else 256, 12))
-    build, tiny = _METHODS[method]
-    settings = tiny | {"hidden_channels": 8} if stage.rehearsal else {}
-    if method == "cgnn":
-        settings["num_nodes"] = len(x)
-    inputs = (x, edge_index, batch) if method in ("infograph", "seed") else (x, edge_index)
-    model = build(_FEATURES, **settings).to(stage.device)
-    optimizer, losses = torch.optim.Adam(model.parameters(), lr=1e-3), []
-    with fastgssl.use_backend(backend):
-        for _ in range(2 if stage.rehearsal else 20):
-            optimizer.zero_grad()
-            loss = model(*inputs)
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.item())
-    return losses
+def _fit(method: str, stage: Stage, **settings: Any) -> Result:
+    tiny = _METHODS[method] | {"hidden_channels": 8, "epochs": 2}
+    settings = {"backend": stage.backend, **(tiny if stage.rehearsal else {"epochs": 8}), **settings}
+    data = _graphs(method, 2 if stage.rehearsal else 256)
+    return fit(method, data, device=str(stage.device), **settings)
 
 
-def _compare(method: str, stage: Stage) -> None:
-    losses = {backend: _train(method, backend, stage) for backend in ("triton", "torch")}
-    ours, theirs = (torch.tensor(found) for found in losses.values())
-    gap = float((ours - theirs).abs().max() / theirs.abs().max())
-    stage.write(method=method, gap=gap, **losses)
-    assert gap <= _TOLERANCE, f"the losses differ by {gap:.2g} of the largest"
+def _gap(ours: Any, expected: Any) -> str | None:
+    gap = np.abs(np.subtract(ours, expected)).max() / np.abs(expected).max()
+    return None if gap <= _TOLERANCE else f"they differ by {gap:.2g} of the largest"
 
 
-def summary(records: list[Record]) -> list[str]:
-    return [
-        f"{r['method']}: the loss went from {r['triton'][0]:.4g} to {r['triton'][-1]:.4g}, "
-        f"within {r['gap']:.1e} of the torch backend's"
-        for r in records
-        if "method" in r
-    ]
+def _compare_backends(method: str, stage: Stage) -> None:
+    ours, plain = _fit(method, stage), _fit(method, stage, backend="torch")
+    stage.judge(f"{method}, losses on both backends", _gap(ours.losses, plain.losses))
+
+
+def _resume(method: str, dtype: str, stage: Stage) -> None:
+    def interrupt(progress: Progress) -> None:
+        if progress.step == 1:
+            signal.raise_signal(signal.SIGTERM)
+
+    if importlib.util.find_spec("safetensors") is None:
+        _stand_in_for_safetensors()
+        stage.write(stand_in="safetensors")
+    epochs = 3 if stage.rehearsal else 8
+    run = functools.partial(_fit, method, stage, dtype=dtype, epochs=epochs)
+    unbroken, steps = run(), list[Progress]()
+    with tempfile.TemporaryDirectory() as folder:
+        with contextlib.suppress(Interrupted):
+            run(out=folder, progress=interrupt)
+        resumed = run(out=folder, resume=True, progress=steps.append)
+    label = f"{method}, {dtype} autocast"
+    went_on = bool(steps) and steps[0].step > 1
+    stage.judge(f"{label}, resumes", None if went_on else "it did not go on from a checkpoint")
+    stage.judge(f"{label}, losses when resumed", _gap(resumed.losses, unbroken.losses))
+    stage.judge(f"{label}, embeddings when resumed", _gap(resumed.embeddings, unbroken.embeddings))
+
+
+def _stand_in_for_safetensors() -> None:
+    """Checkpoints need some file format, and it is not the format that a GPU could get wrong."""
+
+    def save(tensors: dict[str, torch.Tensor], metadata: dict[str, str]) -> bytes:
+        with tempfile.SpooledTemporaryFile() as file:
+            torch.save((tensors, json.dumps(metadata)), file)
+            file.seek(0)
+            return file.read()
+
+    def safe_open(path: Path, framework: str) -> Any:
+        tensors, metadata = torch.load(path)
+        calls = {"keys": tensors.keys, "get_tensor": tensors.get}
+        file = types.SimpleNamespace(metadata=lambda: json.loads(metadata), **calls)
+        return contextlib.nullcontext(file)
+
+    module: Any = types.ModuleType("safetensors")
+    module.save, module.safe_open, module.SafetensorError = save, safe_open, EOFError
+    sys.modules["safetensors"] = sys.modules["safetensors.torch"] = module
+
+
+def summary(events: list[Record]) -> list[str]:
+    stood_in = any("stand_in" in event for event in events)
+    return [passes(events) + ", with torch.save standing in for safetensors" * stood_in]

@@ -38,9 +38,9 @@ class Backward:
 
     def _upstream(self, value: Tensor) -> Tensor:
         if (key := (value.shape, value.dtype)) not in self._upstreams:
-            generator = torch.Generator(value.device).manual_seed(2)
-            drawn = torch.rand(value.shape, generator=generator, device=value.device) + 0.5
-            self._upstreams[key] = drawn.to(value.dtype)
+            generator = torch.Generator().manual_seed(2)
+            drawn = torch.rand(value.shape, generator=generator, device="cpu") + 0.5
+            self._upstreams[key] = drawn.to(value)
         return self._upstreams[key]
 
 
@@ -49,10 +49,15 @@ def tolerance(dtype: torch.dtype) -> float:
 
 
 def difference(case: Case, results: Results, expected: Results) -> tuple[float, str]:
-    """The largest error relative to the expected result's norm, and a sentence on where it is."""
+    """The case's own measure of error, or else the largest difference."""
     if case.error is not None:
         error = case.error(results[VALUE], expected[VALUE])
         return error, f"the result is off by {error:.2g}"
+    return largest_difference(results, expected)
+
+
+def largest_difference(results: Results, expected: Results) -> tuple[float, str]:
+    """The largest error relative to the expected result's norm, and a sentence on where it is."""
     return max(
         (_difference(name, results.get(name), x) for name, x in expected.items() if x is not None),
         key=lambda found: found[0],

@@ -135,7 +135,7 @@ class _FirstCalls:
     def _first_call(self, contender: Contender, call: Call) -> tuple[Any, float, bool]:
         """The results, the seconds, and whether those may include compiling."""
         device = self.settings.device
-        if contender.compiled and self.settings.frugal:
+        if contender.compiled and self.settings.frugal and device.type == "cpu":
             with contextlib.suppress(RuntimeError), torch.compiler.set_stance("fail_on_recompile"):
                 return *machine.timed(call, device), False
         copies = {n: x.detach().clone() for n, x in self._tensors.items() if contender.added}

@@ -2,6 +2,7 @@
 
 import contextlib
 import platform
+import time
 from collections.abc import Sequence
 from importlib import metadata
 
@@ -13,14 +14,46 @@ from fastgssl.backends.cpp import library
 from fastgssl.cli.plain_parser import Parser
 
 _PACKAGES = ("numpy", "triton", "torch_geometric")
+_CHECK_SECONDS = 60
 
 
 def run(arguments: Sequence[str]) -> int:
     parser = Parser(prog="fastgssl info", description=info.__doc__)
+    parser.add_argument("--check", action="store_true", help="test the ops against float64")
+    parser.add_argument("--device", metavar="DEV", help="to check (default: the GPU, if any)")
     with contextlib.suppress(SystemExit):  # argparse raises it once it has printed the help
-        parser.parse_args(arguments)
+        options = parser.parse_args(arguments)
+        if options.device and not options.check:
+            parser.error("--device needs --check")
         info()
+        return check(options.device) if options.check else 0
     return 0
+
+
+def check(device_name: str | None) -> int:
+    """Test as many ops and plans as a minute allows, and return 1 if any is wrong."""
+    from fastgssl.bench import machine, self_check
+
+    device = machine.usable_device(device_name)
+    backend = selection.resolve(selection.requested(), device, torch.float32)
+    if device.type == "cuda":
+        torch.set_float32_matmul_precision("highest")  # the tolerance is float32's, not TF32's
+    print(f"\nChecking values and gradients of the {backend} backend on {device}", flush=True)
+    checks, deadline = list(self_check.checks()), time.monotonic() + _CHECK_SECONDS
+    faults: dict[self_check.Check, str | None] = {}
+    for one in checks:
+        faults[one] = self_check.fault(one, device, backend)
+        if faults[one] or (one.plan is None and one.dtype == torch.float32):
+            print(f"  {one}: {'FAILED: ' + str(faults[one]) if faults[one] else 'ok'}", flush=True)
+        if time.monotonic() > deadline:
+            break
+    failed = sum(map(bool, faults.values()))
+    print(f"{len(faults) - failed} of {len(faults)} checks passed, across dtypes and plans.")
+    if left := len(checks) - len(faults):
+        print(
+            f"{left} more did not fit in a minute. Kernels stay compiled, so a rerun gets further."
+        )
+    return int(failed > 0)
 
 
 def version() -> None:

@@ -8,77 +8,95 @@ import time
 import types
 
 import pytest
+import torch
 
-from bench.gpu import jobs, proof
-from bench.gpu.calls import COMMON
+from bench.gpu import contract, jobs, speed
+from bench.gpu.__main__ import OPT_IN, STAGES, main, verdict
+from fastgssl.backends.plans import PLANS
+from fastgssl.bench import results
+from fastgssl.bench.registry import OURS
 from tests.gpu.compiler import ROOT
 
 EXTRAS = "faiss hypothesis matplotlib pandas rich safetensors scipy sklearn torch_geometric typer"
+EXTRAS += " networkx pyarrow threadpoolctl"
 
 
-def gpu_check(folder, *arguments, without=""):
-    absent = dict.fromkeys(f"{EXTRAS} {without}".split())
+def rehearse(folder, *arguments):
+    absent = dict.fromkeys(EXTRAS.split())
     (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update({absent})\n")
-    command = [sys.executable, "-m", "bench.gpu", "--out", str(folder), *arguments]
-    environment = os.environ | {"PYTHONPATH": str(folder), "CUDA_VISIBLE_DEVICES": ""}
-    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    options = ["--rehearse", "--seconds", "9000", "--out", str(folder), *arguments]
+    environment = os.environ | {"PYTHONPATH": f"{folder}{os.pathsep}{ROOT}"}
+    command = [sys.executable, "-m", "bench.gpu", *options]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout, json.loads((folder / "results.json").read_text())
 
 
-def rehearse(folder, stage, *arguments, without=""):
-    done = gpu_check(folder, "--rehearse", "--stages", str(stage), *arguments, without=without)
-    logs = [path.read_text()[-1500:] for path in folder.glob("logs/*.txt")]
-    assert done.returncode == 0, "\n".join([done.stdout, done.stderr, *logs])
-    (results,) = folder.glob("*.jsonl")
-    return done.stdout, [json.loads(line) for line in results.read_text().splitlines()]
+@pytest.mark.slow
+def test_one_run_covers_every_primitive_and_plan_and_gives_a_verdict(tmp_path):
+    output, content = rehearse(tmp_path, "--stages", *STAGES, "million")
+    assert content["verdict"][0]["verdict"] == "PASSED"  # which needs every primitive reached
+    summaries = {e["stage"]: e["summary"][0] for e in content["events"] if "summary" in e}
+    assert list(summaries) == [*STAGES, "million"]
+    checks = [event["check"] for event in content["events"] if "check" in event]
+    assert {check.rpartition(", ")[2] for check in checks} >= set(PLANS)
+    assert {"dgi, bfloat16 autocast, resumes", "seed, losses on both backends"} <= set(checks)
+    assert "standing in for safetensors" in summaries["training"]
+    assert "3 passed" in summaries["contract"]
+    records = results.read(tmp_path)[1]
+    assert {record["case"] for record in records} >= {"info_nce_both", "mmd", "knn_graph", "spmm"}
+    statuses = {entry["status"] for record in records for entry in record["contenders"].values()}
+    assert statuses <= {"ok", "missing"}
+    assert "info_nce_cross at 16 x 8" in output
 
 
-def test_stage_1_checks_every_primitive_without_pytest(tmp_path):
-    output, records = rehearse(tmp_path, 1, without="pytest")
-    assert "the contract suite is left out" in output
-    assert {record["call"] for record in records if "call" in record} == set(COMMON)
-
-
-def test_stage_1_runs_the_contract_suite(tmp_path):
-    _, records = rehearse(tmp_path, 1, "--only", "test_values-01")
-    assert " passed" in records[-1]["last_line"]
-
-
-@pytest.mark.parametrize("total", [0, 5, 437])
-def test_the_shares_of_a_file_hold_each_test_once(total):
-    sessions = [types.SimpleNamespace(items=list(range(total))) for _ in range(24)]
-    for number, session in enumerate(sessions):
-        proof.Share(number, len(sessions)).pytest_collection_finish(session)
-    assert [item for session in sessions for item in session.items] == list(range(total))
-
-
-def test_stage_2_compares_with_peers_that_agree(tmp_path):
-    output, records = rehearse(tmp_path, 2)
-    entries = [record for record in records if "case" in record and record["name"] != "PyG"]
-    assert len({entry["case"] for entry in entries}) == 7
-    assert [entry for entry in entries if entry["status"] != "ok" or entry["error"] > 1e-3] == []
-    assert "torch_geometric is not installed" in output
-
-
-def test_stage_3_prints_a_table_that_can_be_pasted(tmp_path):
-    output, _ = rehearse(tmp_path, 3, "--only", "gradient-1", "top_k", "spmm")
-    code = output[output.index("PAIRWISE") : output.index("Added to")]
+@pytest.mark.slow
+def test_tuning_is_opt_in_and_prints_a_table_that_can_be_pasted(tmp_path):
+    assert "tuning" in OPT_IN.keys() - STAGES.keys()
+    _, content = rehearse(tmp_path, "--stages", "3", "--only", "top_k", "spmm")
+    (code,) = (event["summary"] for event in content["events"] if "summary" in event)
     table = {"PAIRWISE": {}, "Tile": lambda *sizes: sizes, "Strip": lambda *sizes: sizes}
-    exec(code, table)
-    assert set(table["PAIRWISE"]["sm_90"]) == {("gradient", 1), ("top_k", 2)}
+    exec("\n".join(code), table)
+    assert {kind for kind, _ in table["PAIRWISE"]["sm_90"]} == {"top_k"}
     assert set(table["STREAMING"]) == {"spmm"}
 
 
-def test_stage_4_trains_every_method(tmp_path):
-    _, records = rehearse(tmp_path, 4)
-    gaps = {record["method"]: record["gap"] for record in records if "method" in record}
-    assert set(gaps) == {"dgi", "cgnn", "mlgcl", "infograph", "seed"}
-    assert max(gaps.values()) < 1e-3
+def test_without_a_gpu_it_says_so(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(sys, "argv", ["gpu-check"])
+    with pytest.raises(SystemExit, match="1"):
+        main()
+    assert "sees no GPU" in capsys.readouterr().err
 
 
-def test_without_a_gpu_it_says_so(tmp_path):
-    done = gpu_check(tmp_path)
-    assert done.returncode == 1
-    assert "sees no GPU" in done.stderr
+@pytest.mark.parametrize("total", [0, 5, 437])
+def test_the_shuffled_shares_hold_each_test_once(total):
+    stage = types.SimpleNamespace(seed=1, rehearsal=False, write=lambda **event: None)
+    order = []
+    for number in range(12):
+        session = types.SimpleNamespace(
+            items=[types.SimpleNamespace(nodeid=i) for i in range(total)]
+        )
+        contract.Share(stage, number, 12).pytest_collection_finish(session)
+        order += [item.nodeid for item in session.items]
+    assert sorted(order) == list(range(total))
+    assert total < 100 or order[:30] != sorted(order[:30])
+
+
+@pytest.mark.parametrize(
+    ("n", "eager", "compiled", "missed"),
+    [
+        (4096, 1.0, 0.8, []),
+        (4096, 0.9, 0.7, ["1x eager (0.90x)", "0.8x compiled (0.70x)"]),
+        (16_384, 3.0, 1.4, ["1.5x compiled (1.40x)"]),
+    ],
+)
+def test_a_shape_is_judged_against_eager_and_compiled_apart(n, eager, compiled, missed):
+    times = {OURS: 1.0, "eager": 9.0, "eager, one exp": eager, "compiled": compiled}
+    entries = {
+        name: {"status": "ok", "peer": name != OURS, "seconds": s} for name, s in times.items()
+    }
+    assert speed.shortfalls({"case": "mmd", "n": n, "d": 128, "contenders": entries}) == missed
 
 
 def crash(stage):
@@ -90,15 +108,30 @@ def hang(stage):
 
 
 def succeed(stage):
-    print("done")
+    stage.judge("a sum", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("first", "seconds", "statuses"),
-    [(crash, 120, ["failed", "passed"]), (hang, 0.5, ["timed out", "not started"])],
+    ("first", "seconds", "statuses", "word"),
+    [
+        (crash, 120, ["failed", "passed"], "FAILED"),
+        (hang, 0.5, ["out of time", "not started"], "INCOMPLETE"),
+    ],
 )
-def test_a_bad_job_is_recorded_and_ends_nothing_else(first, seconds, statuses, tmp_path):
-    stage = jobs.Stage("proof", tmp_path, rehearsal=False)
-    (tmp_path / "logs").mkdir()
-    assert not jobs.run_jobs(stage, {"first": first, "second": succeed}, 1, seconds)
-    assert [record["status"] for record in stage.read()] == statuses
+def test_a_bad_job_is_recorded_and_ends_nothing_else(first, seconds, statuses, word, tmp_path):
+    stage, journal = jobs.Stage("proof", tmp_path, rehearsal=False), jobs.Journal(tmp_path, {})
+    jobs.run_jobs(stage, {"first": first, "second": succeed}, journal, 1, seconds)
+    assert [event["status"] for event in journal.events if "job" in event] == statuses
+    assert verdict(journal, everything=False)[0] == word
+
+
+def test_a_wrong_result_or_a_primitive_left_out_spoils_the_verdict(tmp_path):
+    stage, journal = jobs.Stage("proof", tmp_path, rehearsal=False), jobs.Journal(tmp_path, {})
+    stage.write(job="one", status="passed")
+    journal.catch_up()
+    assert verdict(journal, everything=False) == ("PASSED", [])
+    assert "no check reached the primitive spmm" in verdict(journal, everything=True)[1]
+    stage.judge("a sum", "it is off by 1")
+    journal.catch_up()
+    assert verdict(journal, everything=False) == ("FAILED", ["proof, a sum: it is off by 1"])
