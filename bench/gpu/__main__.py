@@ -56,7 +56,9 @@ def _run_stage(stage: Stage, journal: Journal, only: list[str], seconds: float) 
 def verdict(journal: Journal, everything: bool) -> tuple[str, list[str]]:
     """A word, and the reasons for it. The speed grid and the contract tests may be cut short."""
     jobs = [event for event in journal.events if "job" in event]
-    failed = [f"{e['stage']}, {e['job']}: {e['last_line']}" for e in jobs if e["status"] == "failed"]
+    failed = [
+        f"{e['stage']}, {e['job']}: {e['last_line']}" for e in jobs if e["status"] == "failed"
+    ]
     failed += [f"{e['stage']}, {e['check']}: {e['fault']}" for e in journal.faults()]
     if failed:
         return "FAILED", failed
@@ -85,12 +87,18 @@ def main() -> None:
     shares = {name: share for name, share in (STAGES | OPT_IN).items() if name in options.stages}
     hardware = machine.describe() | ({"gpus": ["none: a rehearsal"]} if options.rehearse else {})
     journal = Journal(options.out, hardware)
-    print(f"Card: {hardware['gpus'][0]}", *(f"{n} {v}" for n, v in hardware["versions"].items()), sep="; ")
+    print(
+        f"Card: {hardware['gpus'][0]}",
+        *(f"{n} {v}" for n, v in hardware["versions"].items()),
+        sep="; ",
+    )
     for name in list(shares):
         left = start + options.seconds - _TO_WIND_UP - time.monotonic()
         seconds = left * shares[name] / sum(shares.values())
         del shares[name]
-        _run_stage(Stage(name, options.out, options.rehearse, options.seed), journal, options.only, seconds)
+        _run_stage(
+            Stage(name, options.out, options.rehearse, options.seed), journal, options.only, seconds
+        )
     everything = {"smoke", "proof"} <= set(options.stages) and options.only == [""]
     word, reasons = verdict(journal, everything)
     journal.save(verdict=[{"verdict": word, "reasons": reasons, "seed": options.seed}])

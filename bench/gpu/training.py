@@ -53,7 +53,11 @@ def _graphs(method: str, count: int, size: int = 12) -> Dataset:
 
 def _fit(method: str, stage: Stage, **settings: Any) -> Result:
     tiny = _METHODS[method] | {"hidden_channels": 8, "epochs": 2}
-    settings = {"backend": stage.backend, **(tiny if stage.rehearsal else {"epochs": 8}), **settings}
+    settings = {
+        "backend": stage.backend,
+        **(tiny if stage.rehearsal else {"epochs": 8}),
+        **settings,
+    }
     data = _graphs(method, 2 if stage.rehearsal else 256)
     return fit(method, data, device=str(stage.device), **settings)
 
