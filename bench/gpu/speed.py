@@ -71,8 +71,8 @@ def take(stage: Stage, sweep: Sweep, cell: Cell) -> None:
 def _measure(job: str, stage: Stage) -> None:
     sweep = Sweep()
     for name, cells in by_case(job).items():
-        if stage.rehearsal and name == grid.FEW_ROWS:
-            continue  # its 15,000 candidates do not shrink
+        if stage.rehearsal and name in (grid.FEW_ROWS, "bank_info_nce"):
+            continue  # their thousands of negatives do not shrink
         compile_peers(stage, cells[0])
         for cell in cells[:1] if stage.rehearsal else cells:
             take(stage, sweep, on(stage, cell))

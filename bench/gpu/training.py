@@ -48,7 +48,10 @@ def _graphs(method: str, count: int, size: int = 12) -> Dataset:
     ends = batch.repeat_interleave(3) * size + torch.randint(size, (2, 3 * len(batch)))
     x = torch.rand(count, _FEATURES)[batch] + torch.rand(len(batch), _FEATURES)
     edges = torch.cat((ends, ends.flip(0)), 1)
-    return Dataset(x=x, edge_index=edges, batch=batch if method in _ON_GRAPHS else None)
+    if method not in _ON_GRAPHS:
+        return Dataset(x=x, edge_index=edges)
+    edges = edges[:, batch[edges[0]].argsort(stable=True)]
+    return Dataset(x=x, edge_index=edges, batch=batch, num_graphs=count)
 
 
 def _fit(method: str, stage: Stage, **settings: Any) -> Result:

@@ -25,7 +25,8 @@ def _warm_ours(job: str, case: str, stage: Stage) -> None:
     """The number of rows compiles nothing, but it chooses the plan."""
     cells, sweep = speed.by_case(job)[case], Sweep()
     ends = cells[0].shape.n, cells[-1].shape.n
-    for cell in (cell for cell in cells if cell.shape.n in ends):
+    chosen = [cell for cell in cells if cell.shape.n in ends]
+    for cell in chosen[:1] if stage.rehearsal else chosen:
         sweep.take(speed.on(stage, cell, only=(OURS,), seconds=0, memory="none"))
 
 

@@ -132,7 +132,7 @@ def multiplies_slowly(dtype: torch.dtype, device: torch.device) -> bool:
     """Whether this is a CPU on which matrix products are slower in `dtype` than in float32."""
     if device.type != "cpu" or dtype.itemsize >= 4:
         return False
-    return _product_rate(256, dtype, device, 4) < _product_rate(256, torch.float32, device, 4)
+    return _product_rate(384, dtype, device, 3) < _product_rate(384, torch.float32, device, 3)
 
 
 def keep_allocator_warm() -> None:

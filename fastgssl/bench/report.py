@@ -7,6 +7,7 @@ from fastgssl.bench.registry import OURS
 from fastgssl.bench.results import Record
 
 Table = tuple[Sequence[str], list[Sequence[str]]]
+_UNSTEADY = 0.5  # the distance between the quartiles of a time, as a share of its median
 
 
 def duration(seconds: float | None) -> str:
@@ -108,7 +109,7 @@ def of_added(records: Iterable[Record]) -> Table:
 
 def remarks(records: Iterable[Record]) -> list[str]:
     """A line for each contender that is missing, failed, ran out of memory or disagreed."""
-    lines = []
+    lines, notes = [], []
     for record in records:
         for name, entry in record["contenders"].items():
             status, reason = entry["status"], entry.get("reason")
@@ -116,11 +117,13 @@ def remarks(records: Iterable[Record]) -> list[str]:
             if status != "ok":
                 lines.append(f"{status}: {name}{where}" + (f" ({reason})" if reason else ""))
             if entry.get("widened"):
-                lines.append(
+                notes.append(
                     f"note: this CPU multiplies {record['dtype']} slowly, "
                     "so the dense peers cast to float32 first"
                 )
-    return list(dict.fromkeys(lines))
+            if entry.get("spread", 0) > _UNSTEADY:
+                notes.append("note: some times were unsteady; other programs may have been running")
+    return list(dict.fromkeys(lines + notes))
 
 
 def printable(text: str) -> str:
