@@ -5,11 +5,13 @@ structure and transpose last from step to step.
 """
 
 import warnings
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from fastgssl.nn._reuse import reuse
+from fastgssl.nn.positions import default_width, smoothed_noise, undirected
 from fastgssl.ops import checks
 from fastgssl.ops.aggregation import spmm
 from fastgssl.ops.graph import Graph
@@ -17,7 +19,7 @@ from fastgssl.ops.products import linear
 
 Features = Tensor | Graph
 
-_SCALINGS = ("none", "l1", "l2", "standard")
+_SCALINGS = ("none", "l1", "l2", "standard", "positions")
 _SPARSE_DENSITY = 0.1  # below it, spmm beats a dense product
 _SAMPLED_VALUES = 2**24
 
@@ -78,30 +80,50 @@ def choose_scaling(x: Tensor, for_counts: str) -> str:
 
 
 class FeatureScaling(nn.Module):
-    """Leaves features alone, gives rows unit "l1" or "l2" norm, or makes columns "standard"."""
+    """Turns the data's features [N, channels] into the encoder's input [N, out_channels].
+
+    "none" leaves them alone, "l1" and "l2" give rows unit norm, and "standard" gives columns a
+    mean of 0 and a deviation of 1. "positions" takes one-hot node ids, and looks up each node's
+    position in the graph that `fit` saw. A zero row, as a new node has, stays zero.
+    """
 
     mean: Tensor
     deviation: Tensor
+    table: Tensor
 
     def __init__(self, channels: int, kind: str) -> None:
         super().__init__()
         checks.option("scaling", kind, _SCALINGS)
         self.kind = kind
+        self.out_channels = default_width(channels) if kind == "positions" else channels
         if kind == "standard":
             self.register_buffer("mean", torch.zeros(channels))
             self.register_buffer("deviation", torch.ones(channels))
+        if kind == "positions":
+            self.register_buffer("table", torch.zeros(channels, self.out_channels))
 
     @torch.no_grad()
-    def fit(self, x: Tensor) -> None:
-        """Measure the columns on evenly spaced rows. Only "standard" needs it."""
+    def fit(self, x: Tensor, graph: Callable[[], Graph] | None = None) -> None:
+        """Measure the columns on evenly spaced rows, or place the nodes of `graph()`."""
         if self.kind == "standard":
-            deviation, mean = torch.std_mean(_sample(x).double(), dim=0, correction=0)
-            self.mean.copy_(mean)
-            self.deviation.copy_(deviation.where(deviation > 0, 1))
+            sample = _sample(x).cpu().double()  # not every device has float64
+            deviation, mean = torch.std_mean(sample, dim=0, correction=0)
+            self.mean.copy_(mean.to(self.mean.dtype))
+            self.deviation.copy_(deviation.where(deviation > 0, 1).to(self.mean.dtype))
+        if self.kind == "positions":
+            if graph is None or x.shape[0] != x.shape[1]:
+                raise ValueError(
+                    'scaling="positions" is for a graph without features, whose x is its one-hot '
+                    "ids; default_features=\"positions\" asks for them"
+                )
+            self.table.copy_(smoothed_noise(undirected(graph()), self.out_channels))
 
     def forward(self, x: Tensor) -> Features:
         if self.kind == "none":
             return as_features(x)
+        if self.kind == "positions":
+            check_width(x, len(self.table))
+            return project(x, self.table)
         if self.kind == "standard":
             check_width(x, len(self.mean))
             return (x.to_dense() - self.mean) / self.deviation
