@@ -27,7 +27,7 @@ from fastgssl.ops.neighbours import knn_graph
 from fastgssl.ops.sampling import weave_walks
 from fastgssl.ops.supervised import supervised_contrastive
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CGNN",
