@@ -7,6 +7,7 @@ LATER_PYTHON names an interpreter newer than this one.
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from fastgssl.backends.cpp import supported_instruction_sets
 
 ROOT = Path(__file__).parents[2]
 TORCH_ENVIRONMENTS = Path(os.environ.get("TORCH_ENVIRONMENTS") or ROOT / ".venv-torches")
-DEFAULT_TORCH = "2.13.0"
+DEFAULT_TORCH, OLDEST_TORCH, NEWEST_TORCH = "2.13.0", "2.10", "2.16"
 
 
 def run(*command, cwd=None, **variables):
@@ -79,6 +80,27 @@ class Environment:
         assert tuple(report["instruction_sets"]) == supported_instruction_sets()
         assert report["torch_threads"]
 
+    def command(self, *arguments):
+        return run(self.folder / "bin/fastgssl", *arguments, cwd=self.folder).stdout
+
+    def check_benchmark_and_drop_ins(self):
+        """Neither needs an extra."""
+        self.command("bench", "info_nce_cross", "--quick", "--n", 256, "--d", 64, "--out", "bench")
+        (record,) = json.loads((self.folder / "bench/results.json").read_bytes())["records"]
+        assert record["contenders"]["fastgssl"]["status"] == "ok"
+        assert (self.folder / "bench/report.html").exists()
+        run(self.python, Path(__file__).with_name("call_drop_ins.py"), cwd=self.folder)
+
+    def check_training(self):
+        cliques = [
+            (f"{side}{a}", f"{side}{b}") for side in "xy" for a in range(20) for b in range(a)
+        ]
+        lines = ["source,target", "x0,y0", *map(",".join, cliques)]
+        (self.folder / "edges.csv").write_text("\n".join(lines))
+        self.command("train", "auto", "edges.csv", "--out", "run")
+        nearest = self.command("similar", "run", "x7", "-k", 5, "--json")
+        assert len(set(re.findall(r'"x\d+"', nearest))) == 6
+
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
@@ -110,12 +132,16 @@ def test_the_wheel_names_no_python_and_holds_one_package(wheel):
 
 
 @pytest.mark.parametrize(
-    ("later", "torch"), [(False, DEFAULT_TORCH), (False, "2.14"), (True, "2.11")]
+    ("later", "torch"), [(False, DEFAULT_TORCH), (False, OLDEST_TORCH), (True, NEWEST_TORCH)]
 )
 def test_one_wheel_serves_every_python_and_torch(later, torch, wheel, tmp_path):
     environment = Environment(tmp_path, later_python() if later else sys.executable, torch)
     environment.install(wheel, CXX="false")
     environment.check_cpp()
+    environment.check_benchmark_and_drop_ins()
+    if torch == DEFAULT_TORCH:
+        environment.install(f"{wheel}[train]")
+        environment.check_training()
 
 
 def test_sdist(sdist, tmp_path):
@@ -129,6 +155,9 @@ def test_git_url_without_the_network(clone, tmp_path):
     environment.install("setuptools>=77")
     environment.install("--no-index", "--no-build-isolation", "--no-deps", f"git+{clone.as_uri()}")
     environment.check_cpp()
+    environment.check_benchmark_and_drop_ins()
+    environment.install("fastgssl[train]")  # it is installed, so this fetches only the extra
+    environment.check_training()
 
 
 def test_without_a_compiler_the_torch_backend_serves(sdist, tmp_path):
