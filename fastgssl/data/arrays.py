@@ -1,10 +1,7 @@
 """NumPy and SciPy files, read without pickles and checked before they are indexed."""
 
 import contextlib
-import csv
-import pickle
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypeAlias
@@ -12,39 +9,10 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from fastgssl.data.dataset import DataError
+from fastgssl.data.files import parsing
 from fastgssl.data.limits import check_memory, check_shape
 
 Matrix: TypeAlias = np.ndarray | sp.csr_array
-
-_PARSE_ERRORS = (
-    ValueError,
-    TypeError,
-    LookupError,
-    AttributeError,
-    EOFError,
-    OverflowError,
-    MemoryError,
-    RecursionError,
-    csv.Error,
-    pickle.UnpicklingError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
-
-
-@contextlib.contextmanager
-def parsing(where: object, kind: str) -> Iterator[None]:
-    """Turn whatever a library raises on a damaged file into an error that names the file."""
-    try:
-        yield
-    except DataError:
-        raise
-    except _PARSE_ERRORS as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).strip()
-        if "pickle" in cause.lower() or "Python objects" in cause:
-            cause = "it is damaged or holds pickled objects, which are never loaded"
-        raise DataError(f"{where} cannot be read as {kind}: {cause}") from error
 
 
 def map_npy(path: Path) -> np.ndarray:

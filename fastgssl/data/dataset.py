@@ -70,7 +70,7 @@ class Dataset:
         edge_weight: [E] float32.
         edge_attr: [E, A] float32, such as one-hot bond types, named by `edge_columns`.
         batch: [N] int64, the graph of each node of a set. Nodes and edges are grouped by graph.
-        num_graphs: how many graphs `batch` indexes; None for one graph.
+        num_graphs: how many graphs `batch` indexes, by default up to its last. None for one graph.
         ids: one for each node, or for each graph of a set. None numbers them from 0.
         node_ids: one for each node of a set. None numbers them from 0.
         sides: the names of a bipartite graph's two kinds of node. An id is then its side's name,
@@ -119,6 +119,21 @@ class Dataset:
     _encode: Callable[["Dataset", FeatureSchema], "Dataset"] | None = field(
         default=None, repr=False, compare=False
     )
+
+    def __post_init__(self) -> None:
+        if self.batch is None:
+            return
+        if self.batch.shape != (self.num_nodes,):
+            raise DataError(
+                f"batch must give a graph for each of the {self.num_nodes:,} nodes, "
+                f"got shape {list(self.batch.shape)}"
+            )
+        first, last = map(int, self.batch.aminmax()) if self.num_nodes else (0, -1)
+        count = last + 1 if self.num_graphs is None else self.num_graphs
+        if first < 0 or last >= count:
+            wrong = first if first < 0 else last
+            raise DataError(f"batch names graph {wrong}, but the graphs run from 0 to {count - 1}")
+        object.__setattr__(self, "num_graphs", count)
 
     @property
     def num_nodes(self) -> int:

@@ -1,96 +1,131 @@
 """The user's own edge list: one edge a row, between ids of any text."""
 
 import dataclasses
-from array import array
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
-from fastgssl.data.dataset import Dataset
-from fastgssl.data.edges import distinct_edges
-from fastgssl.data.features import no_features
+from fastgssl.data.dataset import DataError, Dataset
+from fastgssl.data.edges import with_edges
+from fastgssl.data.encoding import encode, kind_of
+from fastgssl.data.features import without_edges
+from fastgssl.data.files import unpacked_name
 from fastgssl.data.ids import id_in_set, look_alikes
+from fastgssl.data.limits import check_memory
 from fastgssl.data.options import ReadOptions
-from fastgssl.data.text.edge_table import (
+from fastgssl.data.sides import find_sides
+from fastgssl.data.tables.edge_table import (
     EdgeColumns,
     check_first_row,
     choose_columns,
     open_edge_table,
 )
-from fastgssl.data.text.numbers import NumberReader
-from fastgssl.data.text.table import Table
-from fastgssl.data.weights import weighted_edges
+from fastgssl.data.tables.numbers import NumberReader
+from fastgssl.data.tables.table import Table
 from fastgssl.data.wording import listing
 
 
-def read_edge_list(path: Path, options: ReadOptions) -> Dataset:
+def read_edge_list(source: Path | Table, options: ReadOptions) -> Dataset:
     """Nodes come in order of first appearance. Those of a set are not yet grouped by graph."""
-    table = open_edge_table(path, options)
+    table, konect = (
+        (source, None) if isinstance(source, Table) else open_edge_table(source, options)
+    )
+    if not table.sample:
+        raise DataError(f"{table.path} has no rows")
     columns = choose_columns(table, options)
-    nodes, graphs, edges, lines, weights = _read_rows(table, columns)
-    if options.header is None:
-        check_first_row(table, columns, edges, nodes)
-    dataset = Dataset(
-        name=path.name.removesuffix(".gz").rsplit(".", 1)[0],
-        x=no_features(len(nodes)),
-        edge_index=torch.empty(2, 0),
-        ids=list(nodes),
-        notices=(*table.notices, *look_alikes(nodes, "nodes")),
+    table.read([columns.source, columns.target, columns.weight, columns.graph, *columns.attributes])
+    edges, ids = _numbered_ends(table, columns)
+    if options.header is None and table.separator and not konect:
+        check_first_row(table, columns, edges, ids)
+    told = konect == "bip" if konect and options.bipartite is None else options.bipartite
+    if sides := find_sides(table, (columns.source, columns.target), edges, ids, told):
+        edges, keys = _in_order_of_appearance(2 * edges.astype(np.int64) + [[0], [1]])
+        ids = [f"{sides[key % 2]}:{ids[key // 2]}" for key in keys]
+    dataset = dataclasses.replace(
+        without_edges(unpacked_name(table.path).stem, len(ids)), ids=ids, sides=sides
     )
     if columns.graph is not None:
-        batch = torch.tensor([graphs[node.partition("\t")[0]] for node in nodes])
-        dataset = dataclasses.replace(
-            dataset, ids=list(graphs), node_ids=dataset.ids, batch=batch, num_graphs=len(graphs)
-        )
-    if columns.weight is None:
-        edge_index = distinct_edges(edges, len(nodes), directed=options.directed, loops=True)
-        return dataclasses.replace(dataset, edge_index=edge_index)
-    values = NumberReader(weights, options.decimal).read(
-        weights, lambda row, fault: table.error(lines[row], f"as a weight, {fault}")
+        dataset, edges = _as_set(dataset, table, columns.graph, edges)
+    dataset = dataset.noting(*table.notices, *look_alikes(ids, "nodes"))
+    return with_table_edges(dataset, table, edges, columns, options)
+
+
+def _numbered_ends(table: Table, columns: EdgeColumns) -> tuple[np.ndarray, list[str]]:
+    """The [2, E] edges and their nodes' ids. The table gives up its columns of text for them."""
+    sources, targets = table.ids(columns.source), table.ids(columns.target)
+    encoded = pa.chunked_array(sources.chunks + targets.chunks).dictionary_encode()
+    names = encoded.chunks[-1].dictionary
+    edges = np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks]).reshape(2, -1)
+    del sources, targets, encoded
+    table.columns = {
+        c: cells for c, cells in table.columns.items() if c not in (columns.source, columns.target)
+    }
+    pa.default_memory_pool().release_unused()
+    if len(wrong := pc.indices_nonzero(pc.match_substring_regex(names, "^$|[\r\n]"))):
+        row = np.isin(edges, wrong.to_numpy()).any(0).argmax()
+        ends = [*filter(None, names.take(edges[:, row]).to_pylist())]
+        if len(ends) == 2:
+            raise table.error(table.lines[row], "an id holds a line break; is a quote left open?")
+        between = "blanks" if table.separator == " " else repr(table.separator)
+        text = f", separated by {between}", "; mend it, or pass --separator or --skip-lines"
+        apart, advice = text if table.separator else ("", "")
+        found = f"the {table.unit} has {listing(ends) or 'neither'}"
+        raise table.error(table.lines[row], f"an edge needs two ids{apart}, but {found}{advice}")
+    first = np.full(len(names), edges.size)
+    for side, ends in enumerate(edges):
+        np.minimum.at(first, ends, np.arange(side, edges.size, 2))
+    order = first.argsort()
+    return order.argsort().astype(np.int32)[edges], names.take(order).to_pylist()
+
+
+def _in_order_of_appearance(keys: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """[2, E] integers numbered from 0, and the integer that each number stands for."""
+    encoded = pa.array(keys.T.ravel()).dictionary_encode()
+    return encoded.indices.to_numpy().reshape(-1, 2).T, encoded.dictionary.to_pylist()
+
+
+def _as_set(
+    dataset: Dataset, table: Table, column: int, edges: np.ndarray
+) -> tuple[Dataset, np.ndarray]:
+    cells, names, count = table.ids(column), dataset.ids or (), dataset.num_nodes
+    wrong = pc.match_substring_regex(cells, "^$|[\t\r\n]")
+    table.refuse(wrong, "the graph's id is empty, or holds a tab or a line break")
+    encoded = cells.combine_chunks().dictionary_encode()
+    graphs = encoded.dictionary.to_pylist()
+    edges, keys = _in_order_of_appearance(
+        encoded.indices.to_numpy().astype(np.int64) * count + edges
     )
-    return weighted_edges(
-        dataset,
-        edges,
-        values,
-        lambda row: f"{path}, line {lines[row]}",
-        options.directed,
-        options.repeated,
-    )
+    return dataclasses.replace(
+        without_edges(dataset.name, len(keys)),
+        ids=graphs,
+        node_ids=[id_in_set(graphs[key // count], names[key % count]) for key in keys],
+        batch=torch.tensor(keys) // count,
+        num_graphs=len(graphs),
+        sides=dataset.sides,
+    ), edges
 
 
-def _read_rows(
-    table: Table, columns: EdgeColumns
-) -> tuple[dict[str, int], dict[str, int], np.ndarray, Sequence[int], list[str]]:
-    nodes: dict[str, int] = {}
-    graphs: dict[str, int] = {}
-    ends, lines, weights = array("i"), array("q"), []
-    for line, cells in table.rows():
-        source, target = cells[columns.source], cells[columns.target]
-        if not source or not target or "\n" in source or "\n" in target:
-            raise _bad_edge(table, line, cells, source + target)
-        if columns.graph is not None:
-            if not (graph := cells[columns.graph]) or "\n" in graph or "\t" in graph:
-                raise table.error(line, "the graph's id is empty, or holds a tab or a line break")
-            graphs.setdefault(graph, len(graphs))
-            source, target = id_in_set(graph, source), id_in_set(graph, target)
-        ends.append(nodes.setdefault(source, len(nodes)))
-        ends.append(nodes.setdefault(target, len(nodes)))
-        if columns.weight is not None:
-            lines.append(line)
-            weights.append(cells[columns.weight])
-    if not ends:
-        raise table.error(table.sample[0][0], "the header is repeated, and no edge follows")
-    return nodes, graphs, np.asarray(ends).reshape(-1, 2).T, lines, weights
+def with_table_edges(
+    dataset: Dataset, table: Table, edges: np.ndarray, columns: EdgeColumns, options: ReadOptions
+) -> Dataset:
+    """`dataset` with these [2, E] edges, and the weights and attributes in the table's rows."""
+    weights = attributes = None
+    if columns.weight is not None:
+        numbers = NumberReader(table, [columns.weight])
+        weights = numbers.read(columns.weight, "as a weight", gaps=table.optional_weights)
+        weights = None if np.isnan(weights).all() else np.nan_to_num(weights, nan=1)
+    if columns.attributes:
+        # Gaps are 0, so that new data needs nothing of the training data but the columns' names.
+        plan = {c: {"as": kind_of(table, c) or "categories", "fill": 0} for c in columns.attributes}
+        matrix, names, notices = encode(table, plan)
+        check_memory(table.path, 8 * len(table.lines) * len(names))
+        attributes = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+        dataset = dataclasses.replace(dataset, edge_columns=tuple(names)).noting(*notices)
 
+    def where(row: int) -> str:
+        return f"{table.path}, {table.unit} {table.lines[row]}"
 
-def _bad_edge(table: Table, line: int, cells: list[str], ends: str) -> Exception:
-    if "\n" in ends:
-        return table.error(line, "an id holds a line break; is a quote left open?")
-    separator = "blanks" if table.separator == " " else repr(table.separator)
-    return table.error(
-        line,
-        f"an edge needs two ids, separated by {separator}, but the line has "
-        f"{listing([*filter(None, cells)])}; mend it, or pass --separator or --skip-lines",
-    )
+    return with_edges(dataset, edges, options, where, weights, attributes)

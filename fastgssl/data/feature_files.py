@@ -1,35 +1,49 @@
 """The user's own features: a table with ids, a .npy array, or a .npz."""
 
 import dataclasses
-import itertools
-import operator
+import functools
+import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse as sp
+import pyarrow.compute as pc
 import torch
 
 from fastgssl.data import arrays as files
 from fastgssl.data import ids as identify
 from fastgssl.data.arrays import Matrix
-from fastgssl.data.dataset import DataError, Dataset
+from fastgssl.data.dataset import DataError, Dataset, FeatureSchema
+from fastgssl.data.edges import grouped
+from fastgssl.data.encoding import Plan, encode, plan_as_trained, plan_columns
 from fastgssl.data.features import check_matrix, no_features, take_rows, with_features
 from fastgssl.data.limits import check_memory
 from fastgssl.data.options import ReadOptions
-from fastgssl.data.text.keyed import ID_HEADINGS, LABEL_HEADINGS, id_column, open_keyed_table
-from fastgssl.data.text.numbers import NumberReader, is_value
-from fastgssl.data.text.table import Table, counts_up, heading_key
+from fastgssl.data.tables.keyed import (
+    ID_HEADINGS,
+    LABEL_HEADINGS,
+    id_column,
+    open_keyed_table,
+    row_ids,
+)
+from fastgssl.data.tables.layout import TextTable, counts_up
+from fastgssl.data.tables.numbers import is_value
+from fastgssl.data.tables.table import Table, heading_key
 from fastgssl.data.wording import quoted, some
 
 _MAPPED_FROM_BYTES = 2**30
-_BLOCK_CELLS = 2**18
 
 
 def with_feature_file(
-    dataset: Dataset, path: Path, options: ReadOptions, label_heading: str | None = None
+    dataset: Dataset,
+    path: Path | Table,
+    options: ReadOptions,
+    label_headings: Sequence[str] = (),
+    trained: FeatureSchema | None = None,
 ) -> Dataset:
-    """`label_heading` names a column of this file that holds the labels."""
+    """`label_headings` names the columns of this file that hold the labels."""
+    if isinstance(path, Table):
+        return _from_table(dataset, path, options, label_headings, trained)
     if options.memory_map and path.suffix != ".npy":
         raise DataError(f"only a .npy array can be memory-mapped, not {path}")
     if path.suffix == ".npy":
@@ -43,7 +57,7 @@ def with_feature_file(
             if ids is None
             else _by_id(dataset, path, matrix, ids)
         )
-    return _from_table(dataset, path, options, label_heading)
+    return _from_table(dataset, path, options, label_headings, trained)
 
 
 def _mapped_or_loaded(path: Path, mapped: np.ndarray, memory_map: bool | None) -> np.ndarray:
@@ -83,16 +97,15 @@ def _by_position(dataset: Dataset, path: Path, matrix: Matrix) -> Dataset:
     return with_features(dataset, path, take_rows(matrix, np.concatenate([rows, others])))
 
 
-def _by_id(
-    dataset: Dataset,
-    path: Path,
-    matrix: Matrix,
-    ids: Sequence[str],
-    columns: Sequence[str] | None = None,
-    *,
-    per_graph: bool = False,
-) -> Dataset:
-    """In a set, a row serves its id in every graph, unless the ids are `per_graph`."""
+def _by_id(dataset: Dataset, path: Path, matrix: Matrix, ids: Sequence[str]) -> Dataset:
+    dataset, rows = _rows_by_id(dataset, path, ids)
+    return with_features(dataset, path, take_rows(matrix, rows))
+
+
+def _rows_by_id(
+    dataset: Dataset, path: Path, ids: Sequence[str], per_graph: bool = False
+) -> tuple[Dataset, np.ndarray]:
+    """Each node's row, or -1. In a set, a row serves its id in every graph, unless `per_graph`."""
     wanted = list(identify.spelled(identify.node_ids(dataset), dataset.num_nodes))
     if dataset.batch is not None and not per_graph:
         wanted = [name.split("\t", 1)[-1] for name in wanted]
@@ -109,9 +122,12 @@ def _by_id(
         dataset = dataset.noting(f"{path.name} lacks {what}, whose features are set to zero.")
     if dataset.batch is None or per_graph:
         others = [name for name in ids if name not in present]
+        sides = dataset.sides or ()
+        if sides and (sideless := [n for n in others if not any(f"{s}:" in n for s in sides)]):
+            what, headings = some(sideless, "id"), " or ".join(sides)
+            raise DataError(f"{path} has {what} of neither side; head the column {headings}")
         dataset, wanted = _with_more_nodes(dataset, path, others), wanted + others
-    rows = np.array([row_of.get(name, -1) for name in wanted])
-    return with_features(dataset, path, take_rows(matrix, rows), columns)
+    return dataset, np.array([row_of.get(name, -1) for name in wanted])
 
 
 def _with_more_nodes(
@@ -127,9 +143,10 @@ def _with_more_nodes(
         what = some(others, "node")
         dataset = dataset.noting(f"Only {path.name} has {what}, kept without edges.")
     if dataset.batch is None:
-        labels = dataset.labels
-        labels = None if labels is None else torch.cat([labels, torch.full((len(others),), -1)])
-        return dataclasses.replace(dataset, x=x, ids=ids, labels=labels)
+        labels, targets, pad = dataset.labels, dataset.targets, torch.nn.functional.pad
+        labels = None if labels is None else pad(labels, (0, len(others)), value=-1)
+        targets = None if targets is None else pad(targets, (0, 0, 0, len(others)), value=np.nan)
+        return dataclasses.replace(dataset, x=x, ids=ids, labels=labels, targets=targets)
     graphs = identify.row_of_each(dataset.ids, identify.count_items(dataset))
     added = [graphs.setdefault(name.partition("\t")[0], len(graphs)) for name in others]
     batch = torch.cat([dataset.batch, torch.tensor(added)])
@@ -139,29 +156,99 @@ def _with_more_nodes(
 
 
 def _from_table(
-    dataset: Dataset, path: Path, options: ReadOptions, label_heading: str | None
+    dataset: Dataset,
+    source: Path | Table,
+    options: ReadOptions,
+    label_headings: Sequence[str],
+    trained: FeatureSchema | None,
 ) -> Dataset:
     names = identify.spelled(identify.node_ids(dataset), dataset.num_nodes)
-    known = set(names) if dataset.batch is None else {name.split("\t", 1)[-1] for name in names}
-    table = open_keyed_table(path, options, known)
+    names = names if dataset.batch is None else [name.split("\t", 1)[-1] for name in names]
+    known = identify.typed_ids(names, dataset.sides)
+    table = open_keyed_table(source, options, known)
     graph = None
     if options.graph_column is not None:
         graph = table.find([heading_key(str(options.graph_column)), "graph", "graphid"])
         if table.header is None and table.sample[0][1][0] not in known:
             graph = 0 if table.sample[0][1][0] in (dataset.ids or ()) else None
-    key = id_column(table, known, graph)
-    if table.header is None and _starts_with_header(table, key, known):
+    key = id_column(table, known, graph, sides=dataset.sides)
+    if (
+        isinstance(table, TextTable)
+        and table.header is None
+        and _starts_with_header(table, key, known)
+    ):
         table.take_header()
-    columns = _feature_columns(table, {key, graph}, label_heading)
-    ids, matrix = _read_rows(table, key, graph, columns)
+    table.read(range(table.width))
+    ids = row_ids(table, key, known, dataset.sides, graph)
     if not known and any("." in name and is_value(name) for name in ids):
-        raise DataError(f"{path} has no column of ids; add one, or save the features as .npy")
-    headings = [table.name(column) for column in columns]
-    named = table.header is not None and len(set(headings)) == len(headings)
-    dataset = dataset.noting(*table.notices)
-    return _by_id(
-        dataset, path, matrix, ids, headings if named else None, per_graph=graph is not None
+        raise DataError(f"{table.path} has no column of ids; add one, or save the features as .npy")
+    taken = {key, graph, *table.several(label_headings, "--label-column")}
+    free = [
+        c for c in range(table.width) if c not in taken and not (c == 0 and table.is_unheaded(0))
+    ]
+    others = {table.find([heading]) for heading in (*ID_HEADINGS, *LABEL_HEADINGS)}
+    plan = plan_columns(table, free, others)
+    ids = _without_repeats(table, ids, plan)
+    dataset, rows = _rows_by_id(dataset.noting(*table.notices), table.path, ids, graph is not None)
+    if dataset.batch is not None:
+        dataset, nodes = grouped(dataset)
+        rows = rows[nodes]
+    encoded = functools.partial(_encoded, table, free, plan, rows)
+    result = encoded(dataset, trained)
+    if trained is not None or result.notices == dataset.notices:  # Nothing depends on the rows.
+        return result
+    return dataclasses.replace(result, _encode=encoded)
+
+
+def _encoded(
+    table: Table,
+    free: list[int],
+    plan: Plan,
+    rows: np.ndarray,
+    dataset: Dataset,
+    trained: FeatureSchema | None,
+) -> Dataset:
+    plan = plan if trained is None else plan_as_trained(table, free, plan, trained)
+    if left_out := [table.name(column) for column in free if column not in plan]:
+        what = some(left_out, "column")
+        if trained is None:
+            dataset = dataset.noting(
+                f"Left {what} of text, ids or labels out of the features; "
+                "--text-column or --category-column takes one."
+            )
+        else:
+            dataset = dataset.noting(f"The model has no weights for {some(left_out, 'feature')}.")
+    if not plan:
+        return dataset.noting(f"{table.path.name} holds no features.")
+    matrix, names, notices = encode(table, plan)
+    named = table.header is not None and len(set(names)) == len(names)
+    encoding = json.dumps([rule | {"name": table.name(column)} for column, rule in plan.items()])
+    return with_features(
+        dataset.noting(*notices),
+        table.path,
+        take_rows(matrix, rows),
+        names if named else None,
+        encoding=encoding,
     )
+
+
+def _without_repeats(table: Table, ids: list[str], columns: Collection[int]) -> list[str]:
+    """Keep the first row of each id, which the others must equal."""
+    first: dict[str, int] = {}
+    earlier = np.array([first.setdefault(name, row) for row, name in enumerate(ids)])
+    if len(first) == len(ids):
+        return ids
+    for cells in map(table.texts, columns):
+        for row in pc.indices_nonzero(pc.not_equal(cells, cells.take(earlier)))[:1].to_pylist():
+            raise table.error(
+                table.lines[row],
+                f"{quoted(ids[row])} has other features on {table.unit} "
+                f"{table.lines[earlier[row]]}; keep one row for each id, or pass --id-column",
+            )
+    rows = np.array([*first.values()])
+    table.columns = {column: cells.take(rows) for column, cells in table.columns.items()}
+    table.lines = table.lines[rows]
+    return [*first]
 
 
 def _starts_with_header(table: Table, key: int, known: Collection[str]) -> bool:
@@ -195,62 +282,3 @@ def _header_as_told(table: Table, line: int, doubt: str) -> bool:
             "pass --header or --no-header, or head the column 'id'",
         )
     return table.options.header
-
-
-def _feature_columns(table: Table, taken: set[int | None], label_heading: str | None) -> list[int]:
-    """Every column of numbers, but for row numbers, further ids and labels."""
-    labels = {table.find([key]) for key in LABEL_HEADINGS}
-    if label_heading is not None:
-        labels.add(table.column(label_heading, "--label-column"))
-    numbering = {table.find([key]) for key in ID_HEADINGS}
-    columns: list[int] = []
-    left_out: list[int] = []
-    for column in range(table.width):
-        if column in taken or (column == 0 and table.is_unheaded(0)):
-            continue
-        cells = (row[column] for _, row in table.sample if column < len(row))
-        usable = column not in labels and column not in numbering and any(map(is_value, cells))
-        (columns if usable else left_out).append(column)
-    if not columns:
-        raise table.error(table.sample[0][0], "features need an id and then numbers; it has none")
-    if left_out:
-        what = some([table.name(column) for column in left_out], "column")
-        table.notices.append(f"Left {what} of text, ids or labels out of the features.")
-    return columns
-
-
-def _read_rows(
-    table: Table, key: int, graph: int | None, columns: list[int]
-) -> tuple[list[str], Matrix]:
-    pick, width = operator.itemgetter(*columns, key), len(columns)
-    sample = (cell for _, row in table.sample if len(row) >= table.width for cell in pick(row)[:-1])
-    numbers = NumberReader(sample, table.options.decimal)
-    first: dict[str, tuple[int, int]] = {}
-    rows, blocks = table.rows(), []
-    while block := list(itertools.islice(rows, max(1, _BLOCK_CELLS // width))):
-        lines, cells = [], []
-        for line, row in block:
-            name = row[key] if graph is None else identify.id_in_set(row[graph], row[key])
-            if not row[key] or "\n" in name:
-                raise table.error(line, "the id is empty, or holds a line break")
-            values = pick(row)[:-1]
-            earlier, digest = first.setdefault(name, (line, hash(values)))
-            if earlier == line:
-                lines.append(line)
-                cells += values
-            elif digest != hash(values):
-                raise table.error(
-                    line,
-                    f"{quoted(row[key])} has other features on line {earlier}; keep one row for "
-                    "each id, or name the column of ids with --id-column",
-                )
-
-        def error(place: int, fault: str, lines: list[int] = lines) -> DataError:
-            column = quoted(table.name(columns[place % width]))
-            return table.error(lines[place // width], f"in column {column}, {fault}")
-
-        dense = numbers.read(cells, error).astype(np.float32).reshape(-1, width)
-        blocks.append(sp.csr_array(dense) if 4 * np.count_nonzero(dense) < dense.size else dense)
-    if all(isinstance(block, np.ndarray) for block in blocks):
-        return list(first), np.concatenate(blocks)
-    return list(first), sp.csr_array(sp.vstack([sp.csr_array(block) for block in blocks]))

@@ -37,6 +37,11 @@ def no_features(num_nodes: int) -> Tensor:
     return torch.empty(num_nodes, 0)
 
 
+def without_edges(name: str, num_nodes: int = 0) -> Dataset:
+    edge_index = torch.empty(2, 0, dtype=torch.int64)
+    return Dataset(name=name, x=no_features(num_nodes), edge_index=edge_index)
+
+
 def with_features(
     dataset: Dataset,
     where: object,
@@ -44,6 +49,7 @@ def with_features(
     columns: Sequence[str] | None = None,
     *,
     kind: str = "given",
+    encoding: str | None = None,
 ) -> Dataset:
     """`dataset` with this matrix as `x`. A `np.memmap` stays on disk."""
     check_matrix(where, matrix)
@@ -55,7 +61,14 @@ def with_features(
         warnings.filterwarnings("ignore", "Sparse (CSR tensor|invariant)|The given NumPy array")
         x = torch.from_numpy(matrix) if mapped else _tensor(where, matrix, dataset.batch is None)
     names = None if columns is None else tuple(columns)
-    schema = FeatureSchema(kind=kind, width=matrix.shape[1], columns=names)
+    schema = FeatureSchema(
+        kind=kind,
+        width=matrix.shape[1],
+        columns=names,
+        encoding=encoding,
+        edge_columns=dataset.edge_columns,
+        sides=dataset.sides,
+    )
     return dataclasses.replace(dataset, x=x, schema=schema, memory_mapped=mapped)
 
 
@@ -172,6 +185,10 @@ def with_default_features(dataset: Dataset, kind: str | None) -> Dataset:
 
 def line_up(dataset: Dataset, trained: FeatureSchema) -> Dataset:
     """`dataset` with the columns that a model was trained on, in their order."""
+    if dataset.edge_columns and trained.edge_columns:
+        dataset = _select_edge_columns(dataset, trained.edge_columns)
+    if dataset._encode is not None and trained.kind not in DEFAULTS:
+        dataset = dataset._encode(dataset, trained)
     if trained.kind in DEFAULTS:
         if dataset.schema is not None and dataset.schema.kind not in DEFAULTS:
             dataset = dataset.noting("The model was trained without features, so none are used.")
@@ -179,11 +196,34 @@ def line_up(dataset: Dataset, trained: FeatureSchema) -> Dataset:
     given, needs = dataset.schema, f"the model was trained on {counted(trained.width, 'feature')}"
     if given is None:
         raise DataError(f"{needs}, and {dataset.name} has none; pass --features")
-    if given.columns and trained.columns and given.columns != trained.columns:
-        return _select_columns(dataset, given.columns, trained.columns, trained.kind)
+    columns = given.columns
+    if columns and trained.kind in _BY_ID and given.sides and trained.sides:
+        sides = (
+            {}
+            if {*given.sides} == {*trained.sides}
+            else dict(zip(given.sides, trained.sides, strict=True))
+        )
+        parts = (name.partition(":") for name in columns)
+        columns = tuple(f"{sides.get(side, side)}:{name}" for side, _, name in parts)
+    if columns and trained.columns and columns != trained.columns:
+        return _select_columns(dataset, columns, trained.columns, trained.kind)
     if given.width != trained.width:
         raise DataError(f"{needs}, and {dataset.name} has {given.width:,}")
     return dataset
+
+
+def _select_edge_columns(dataset: Dataset, trained: tuple[str, ...]) -> Dataset:
+    assert dataset.edge_attr is not None
+    place = {name: column for column, name in enumerate(dataset.edge_columns or ())}
+    if needed := [name for name in trained if name not in place and CATEGORY_MARK not in name]:
+        raise DataError(
+            f"{dataset.name} lacks edge attributes that the model had: {listing(needed)}"
+        )
+    if unseen := [name for name in place if name not in trained]:
+        dataset = dataset.noting(f"The model has no weights for {some(unseen, 'edge attribute')}.")
+    padded = torch.nn.functional.pad(dataset.edge_attr, (0, 1))
+    edge_attr = padded[:, [place.get(name, -1) for name in trained]]
+    return dataclasses.replace(dataset, edge_attr=edge_attr, edge_columns=trained)
 
 
 def _select_columns(

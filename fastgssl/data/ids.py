@@ -9,6 +9,8 @@ import numpy as np
 from fastgssl.data.dataset import DataError, Dataset
 from fastgssl.data.wording import listing, quoted
 
+SIDES = ("source", "target")  # Of a bipartite graph whose file does not name them.
+
 
 def spelled(ids: Sequence[str] | None, count: int) -> Sequence[str]:
     """Rows without ids are numbered from 0."""
@@ -21,11 +23,16 @@ def node_ids(dataset: Dataset) -> Sequence[str] | None:
 
 def count_items(dataset: Dataset) -> int:
     """How many things can bear a label: nodes, or the graphs of a set."""
-    return dataset.num_nodes if dataset.num_graphs is None else dataset.num_graphs
+    on_nodes = dataset.num_graphs is None or dataset.labels_on_nodes
+    return dataset.num_nodes if on_nodes else dataset.num_graphs or 0
+
+
+def item_ids(dataset: Dataset) -> Sequence[str] | None:
+    return node_ids(dataset) if dataset.labels_on_nodes else dataset.ids
 
 
 def item_name(dataset: Dataset) -> str:
-    return "node" if dataset.batch is None else "graph"
+    return "node" if dataset.batch is None or dataset.labels_on_nodes else "graph"
 
 
 def row_of_each(ids: Sequence[str] | None, count: int) -> dict[str, int]:
@@ -56,6 +63,12 @@ def id_in_set(graph: str, node: str) -> str:
     return f"{graph}\t{node}"
 
 
+def typed_ids(names: Iterable[str], sides: Sequence[str] | None) -> set[str]:
+    """What a table may call these things: also without their side, if they have one."""
+    known = set(names)
+    return known | {name.partition(":")[2] for name in known} if sides else known
+
+
 def array_rows(path: Path, ids: Sequence[str] | None, count: int, length: int) -> np.ndarray:
     """The row of each id in an array without ids, whose row i belongs to the id i."""
     if ids is None and count <= length:
@@ -79,7 +92,7 @@ def no_match(path: Path, given: Sequence[str], wanted: Sequence[str], noun: str)
 
 def second_side(ids: Sequence[str], sides: Sequence[str]) -> np.ndarray:
     """Whether each node of a bipartite graph is of the second kind."""
-    return np.array([name.startswith(f"{sides[1]}:") for name in ids], bool)
+    return np.array([name.rpartition("\t")[2].startswith(f"{sides[1]}:") for name in ids], bool)
 
 
 def with_sides(
@@ -89,8 +102,8 @@ def with_sides(
 
     def completed(name: str) -> str:
         found = [full for side in sides or () if (full := f"{side}:{name}") in known]
-        if len(found) > 1 and name not in known:
+        if len(found) > 1:
             raise DataError(f"{quoted(name)} is on both sides: write {' or '.join(found)}")
-        return name if name in known or not found else found[0]
+        return found[0] if len(found) == 1 else name
 
     return [*map(completed, names)] if sides else list(names)

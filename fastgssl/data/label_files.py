@@ -2,107 +2,219 @@
 
 import dataclasses
 import itertools
-from collections.abc import Collection
+import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 
 from fastgssl.data import ids as identify
 from fastgssl.data.arrays import map_npy
-from fastgssl.data.classes import with_array_labels, with_text_labels
 from fastgssl.data.dataset import DataError, Dataset, Split
 from fastgssl.data.options import ReadOptions
-from fastgssl.data.text.keyed import LABEL_HEADINGS, id_column, listed_ids, open_keyed_table
-from fastgssl.data.text.table import Table
+from fastgssl.data.tables.keyed import (
+    LABEL_HEADINGS,
+    id_column,
+    listed_ids,
+    open_keyed_table,
+    row_ids,
+)
+from fastgssl.data.tables.layout import TextTable
+from fastgssl.data.tables.numbers import MISSING, NumberReader
+from fastgssl.data.tables.table import Table, heading_key
+from fastgssl.data.targets import has_label, with_array_labels, with_text_labels
 from fastgssl.data.wording import counted, listing, quoted, some
 
 _PARTS = {"train": ("train",), "validation": ("val", "dev"), "test": ("test",)}
+_FRACTION = re.compile(r"[-+]?\d*[.,]0*[1-9]\d*(?:[eE][-+]?\d+)?")
+_MAX_KEY_COLUMN = 8
 
 
-def with_label_file(dataset: Dataset, path: Path, options: ReadOptions) -> Dataset:
-    count, noun = identify.count_items(dataset), identify.item_name(dataset)
-    if path.suffix == ".npy":
-        values = np.atleast_1d(map_npy(path))
-        rows = identify.array_rows(path, dataset.ids, count, len(values))
-        if len(values) > count and dataset.ids is None:
-            raise DataError(f"{path} has {len(values):,} labels for {counted(count, noun)}")
-        return with_array_labels(dataset, np.asarray(values[rows]))
-    ids = identify.spelled(dataset.ids, count)
-    known = set(ids)
-    table, key, column = open_label_table(path, options, known)
-    given = _read_labels(table, key, column)
-    given = dict(zip(identify.respelled(given, known), given.values(), strict=True))
+class LabelTable(NamedTuple):
+    """Where the rows are a set's nodes, `key` holds their graphs and `node` their own ids."""
+
+    table: Table
+    key: int
+    node: int | None
+    columns: list[int]
+
+
+def with_label_file(dataset: Dataset, source: Path | Table, options: ReadOptions) -> Dataset:
+    if isinstance(source, Path) and source.suffix == ".npy":
+        values = np.atleast_1d(map_npy(source))
+        dataset = _at_level(
+            dataset, options, len(values) == dataset.num_nodes != dataset.num_graphs
+        )
+        count, ids = identify.count_items(dataset), identify.item_ids(dataset)
+        rows = identify.array_rows(source, ids, count, len(values))
+        if len(values) > count and ids is None:
+            what = counted(count, identify.item_name(dataset))
+            raise DataError(f"{source} has {len(values):,} labels for {what}")
+        return with_array_labels(dataset, np.asarray(values[rows]), options.task)
+    table, key, node, columns = open_label_table(source, options, dataset)
+    table.read([key, node, *columns])
+    dataset, names, ids = _matched(dataset, LabelTable(table, key, node, columns), options)
+    known, noun = set(ids), identify.item_name(dataset)
+    given = _labelled_rows(table, names, columns, known, options)
     strangers = [name for name in given if name not in known]
     if len(strangers) == len(given):
-        raise identify.no_match(path, strangers, ids, noun)
-    dataset = with_text_labels(dataset.noting(*table.notices), [given.get(n, "") for n in ids])
+        raise identify.no_match(table.path, strangers, ids, noun)
+    dataset = _with_rows(
+        dataset.noting(*table.notices), table, columns, [given.get(n, []) for n in ids], options
+    )
     if strangers:
         dataset = dataset.noting(f"Left out the labels of {some(strangers, f'unknown {noun}')}.")
-    if dataset.labels is not None and (unlabelled := int((dataset.labels < 0).sum())):
-        dataset = dataset.noting(
-            f"Embedded but not scored: {counted(unlabelled, noun)} without a label."
-        )
+    if unlabelled := len(ids) - int(has_label(dataset).sum()):
+        what = counted(unlabelled, noun)
+        dataset = dataset.noting(f"Embedded but not scored: {what} without a label.")
     return dataset.noting(*identify.look_alikes(dataset.classes or (), "classes"))
 
 
-def open_label_table(
-    path: Path, options: ReadOptions, known: Collection[str]
-) -> tuple[Table, int, int]:
-    """The table, its column of ids and its column of labels."""
-    table = open_keyed_table(path, options, known)
+def _at_level(dataset: Dataset, options: ReadOptions, like_nodes: bool) -> Dataset:
+    if dataset.batch is None and options.label_level == "graph":
+        raise DataError(f"--label-level graph needs a set of graphs, and {dataset.name} is one")
+    on_nodes = (
+        dataset.batch is not None
+        and (options.label_level or ("node" if like_nodes else "")) == "node"
+    )
+    split = dataset.split if on_nodes == dataset.labels_on_nodes else None
+    return dataclasses.replace(dataset, labels_on_nodes=on_nodes, split=split)
+
+
+def open_label_table(source: Path | Table, options: ReadOptions, dataset: Dataset) -> LabelTable:
+    nodes = identify.spelled(identify.node_ids(dataset), dataset.num_nodes)
+    known = identify.typed_ids(nodes, dataset.sides)
+    if dataset.batch is not None:
+        known = {name.partition("\t")[2] or name for name in nodes if options.label_level == "node"}
+        known |= {*identify.spelled(dataset.ids, dataset.num_graphs or 0)}
+    table = open_keyed_table(source, options, known)
     first = table.sample[0][1]
-    if table.header is None and len(table.sample) > 1 and not any(c in known for c in first[:1]):
-        recurs = any(first[-1] == row[-1] for _, row in table.sample[1:])
+    if isinstance(table, TextTable) and table.header is None and len(table.sample) > 1:
+        recurs = first[0] in known or any(first[-1] == row[-1] for _, row in table.sample[1:])
         if not recurs and len(first) == table.width and options.id_column is None:
             table.take_header()
-    column = table.find(LABEL_HEADINGS)
-    if options.label_column is not None:
-        column = table.column(options.label_column, "--label-column")
-    key = id_column(table, known, column, values=int(column is None))
-    others = [c for c in range(table.width) if c != key and not table.is_unheaded(c)]
-    if column is None and len(others) != 1:
+    columns = table.several(table.options.label_column, "--label-column")
+    columns = columns or [c for c in [table.find(LABEL_HEADINGS)] if c is not None]
+    key, node = _graph_and_node(table, dataset, columns) or (
+        id_column(
+            table, known, next(iter(columns), None), values=int(not columns), sides=dataset.sides
+        ),
+        None,
+    )
+    others = [c for c in range(table.width) if c not in (key, node) and not table.is_unheaded(c)]
+    several = options.task in ("regression", "multilabel") or all(
+        cell in ("", "0", "1") for column in others for cell in table.sampled(column)
+    )
+    if not columns and (not others or (len(others) > 1 and not several)):
         raise DataError(
-            f"{path} has {counted(len(others), 'column')} that may hold the labels "
-            f"({listing([*map(table.name, others)])}); name one with --label-column"
+            f"{table.path} has {counted(len(others), 'column')} that may hold the labels "
+            f"({listing([*map(table.name, others)])}); name one with --label-column, or several"
         )
-    return table, key, others[0] if column is None else column
+    return LabelTable(table, key, node, columns or others)
 
 
-def _read_labels(table: Table, key: int, column: int) -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for line, cells in table.rows():
-        name, label = cells[key], cells[column]
-        if not name or "\n" in name or "\n" in label:
-            raise table.error(line, "the id is empty, or the id or label holds a line break")
-        if label and labels.setdefault(name, label) != label:
+def _graph_and_node(table: Table, dataset: Dataset, taken: list[int]) -> tuple[int, int] | None:
+    """The two columns that together name the nodes of a set, if the table has them."""
+    nodes = set(dataset.node_ids or ()) if table.width > 2 else ()
+    free = [c for c in range(min(table.width, _MAX_KEY_COLUMN)) if nodes and c not in taken]
+    for graph, node in itertools.permutations(free, 2):
+        graphs = table.sampled(graph)
+        names = [*map(identify.id_in_set, graphs, table.sampled(node))]
+        repeated = len({*graphs}) < len({*names}) or table.options.label_level == "node"
+        if repeated and 2 * sum(name in nodes for name in {*names}) > len(names):
+            return graph, node
+    return None
+
+
+def _matched(
+    dataset: Dataset, found: LabelTable, options: ReadOptions
+) -> tuple[Dataset, list[str], Sequence[str]]:
+    """The id of each row, and that of each thing to label: a set's graphs, or else nodes."""
+    table, key, node, columns = found
+    nodes = identify.spelled(identify.node_ids(dataset), dataset.num_nodes)
+    if dataset.batch is None:
+        names = row_ids(table, key, set(nodes), dataset.sides, None)
+        return _at_level(dataset, options, True), names, nodes
+    graphs = identify.spelled(dataset.ids, dataset.num_graphs or 0)
+    names = row_ids(table, key, set(graphs), None, None)
+    nodes_alone = [name.partition("\t")[2] or name for name in nodes]
+    like_nodes = len({*names} & {*nodes_alone} - {*graphs}) > len({*names} & {*graphs})
+    if node is not None:  # A table of nodes may still give each graph's label.
+        cells = zip(names, *(table.texts(c).to_pylist() for c in columns), strict=True)
+        like_nodes = len({row for row in cells if any(row[1:])}) > len({*names})
+    if not (dataset := _at_level(dataset, options, like_nodes)).labels_on_nodes:
+        return dataset, names, graphs
+    if node is None:
+        return dataset, names, nodes_alone
+    return dataset, row_ids(table, node, set(nodes_alone), dataset.sides, key), nodes
+
+
+def _labelled_rows(
+    table: Table, names: list[str], columns: list[int], known: set[str], options: ReadOptions
+) -> dict[str, list[int]]:
+    """The rows that label each id. They must agree, unless an id may have several labels."""
+    table.refuse(pc.match_substring(table.texts(columns[0]), "\n"), "the label holds a line break")
+    labels = [*zip(*(table.texts(column).to_pylist() for column in columns), strict=True)]
+    given: dict[str, list[int]] = {}
+    for row, (name, label) in enumerate(zip(names, labels, strict=True)):
+        if any(label):
+            (rows := given.setdefault(name, [])).append(row)
+            if label != labels[rows[0]] and (options.task != "multilabel" or len(columns) > 1):
+                raise table.error(
+                    table.lines[row],
+                    f"{quoted(name)} is labelled {listing(label)} here and "
+                    f"{listing(labels[rows[0]])} above; keep one label, or pass --task multilabel",
+                )
+        elif len(name.split()) > 1 and table.separator.strip(" ") and name not in known:
             raise table.error(
-                line,
-                f"{quoted(name)} is labelled {quoted(label)} here and {quoted(labels[name])} "
-                "above; keep one label for each id",
+                table.lines[row], f"{quoted(name)} lacks the separator {table.separator!r}"
             )
-        if not label and len(name.split()) > 1 and table.separator != " " and not table.knows(name):
-            raise table.error(line, f"{quoted(name)} lacks the separator {table.separator!r}")
-    if not labels:
+    if not given:
         raise table.error(table.sample[0][0], "each row needs an id and then its label")
-    return labels
+    return given
+
+
+def _with_rows(
+    dataset: Dataset, table: Table, columns: list[int], rows: list[list[int]], options: ReadOptions
+) -> Dataset:
+    task, texts = options.task, table.texts(columns[0]).to_pylist()
+    names = [*map(table.name, columns)]
+    if task is None and len(columns) == 1:
+        distinct = {text for text in texts if text.lower() not in MISSING}
+        if 2 * sum(bool(_FRACTION.fullmatch(text)) for text in distinct) > len(distinct):
+            task = "regression"
+        elif heading_key(names[0]) in ("class", "category"):
+            task = "classes"
+    if len(columns) == 1 and task != "regression":
+        joined = ["|".join(dict.fromkeys(texts[row] for row in own)) for own in rows]
+        return with_text_labels(dataset, joined, task, names[0])
+    numbers = NumberReader(table, columns)
+    values = np.stack([np.append(numbers.read(column), np.nan) for column in columns], 1)
+    return with_array_labels(dataset, values[[own[0] if own else -1 for own in rows]], task, names)
 
 
 def with_split_folder(dataset: Dataset, folder: Path, options: ReadOptions) -> Dataset:
     """Files named train*, val* and test* list ids. The validation file may be left out."""
     if not folder.is_dir():
         raise DataError(f"--split takes a folder with train, val and test files, not {folder}")
-    parts = {}
+    # A set is split by graphs, even where its nodes bear the labels.
+    parts, items = {}, dataclasses.replace(dataset, labels_on_nodes=False)
     for part, starts in _PARTS.items():
         found = sorted(f for f in folder.iterdir() if f.name.lower().startswith(starts))
         if len(found) > 1 or (not found and part != "validation"):
             raise DataError(f"{folder} needs one file named {starts[0]}*, and has {len(found)}")
-        parts[part] = _read_part(dataset, found[0], options) if found else np.empty(0, np.int64)
+        parts[part] = _read_part(items, found[0], options) if found else np.empty(0, np.int64)
     for one, other in itertools.combinations(parts, 2):
         if len(shared := np.intersect1d(parts[one], parts[other])):
             name = str(shared[0]) if dataset.ids is None else dataset.ids[shared[0]]
             raise DataError(f"{folder}: {quoted(name)} is in both the {one} and the {other} file")
-    return dataclasses.replace(dataset, split=Split(*map(torch.from_numpy, parts.values())))
+    rows = [*map(torch.from_numpy, parts.values())]
+    if dataset.batch is not None and dataset.labels_on_nodes:
+        rows = [torch.isin(dataset.batch, graphs).nonzero()[:, 0] for graphs in rows]
+    return dataclasses.replace(dataset, split=Split(*rows))
 
 
 def _read_part(dataset: Dataset, path: Path, options: ReadOptions) -> np.ndarray:
@@ -110,19 +222,16 @@ def _read_part(dataset: Dataset, path: Path, options: ReadOptions) -> np.ndarray
     if path.suffix == ".npy":
         values = np.asarray(map_npy(path)).ravel()
         if values.dtype == bool:
-            return np.flatnonzero(
-                values[identify.array_rows(path, dataset.ids, count, len(values))]
-            )
-        if (
-            dataset.ids is None
-            and values.dtype.kind in "iu"
-            and ((values >= 0) & (values < count)).all()
-        ):
+            rows = identify.array_rows(path, dataset.ids, count, len(values))
+            return np.flatnonzero(values[rows])
+        numbered = dataset.ids is None and values.dtype.kind in "iu"
+        if numbered and ((values >= 0) & (values < count)).all():
             return np.unique(values).astype(np.int64)
-        row_of, names = identify.row_of_each(dataset.ids, count), values.astype(str).tolist()
+    row_of = identify.row_of_each(dataset.ids, count)
+    if path.suffix == ".npy":
+        names = identify.with_sides(values.astype(str).tolist(), row_of, dataset.sides)
     else:
-        row_of = identify.row_of_each(dataset.ids, count)
-        names = listed_ids(path, options, row_of)
+        names = listed_ids(path, options, identify.typed_ids(row_of, dataset.sides), dataset.sides)
     names = identify.respelled(names, row_of)
     if strangers := [name for name in names if name not in row_of]:
         raise DataError(f"{path} lists {some(strangers, f'unknown {noun}')}")

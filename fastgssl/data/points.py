@@ -4,24 +4,21 @@ import dataclasses
 
 import torch
 
-from fastgssl.data.classes import with_array_labels
 from fastgssl.data.dataset import DataError, Dataset
 from fastgssl.data.edges import distinct_edges
-from fastgssl.data.features import no_features, with_features
+from fastgssl.data.features import with_features, without_edges
 from fastgssl.data.limits import check_memory
+from fastgssl.data.targets import with_array_labels
 from fastgssl.data.wording import counted
 from fastgssl.ops.neighbours import knn_graph
 
 MAX_POINTS = 1_000_000
 
 
-def without_edges(name: str, num_nodes: int = 0) -> Dataset:
-    edge_index = torch.empty(2, 0, dtype=torch.int64)
-    return Dataset(name=name, x=no_features(num_nodes), edge_index=edge_index)
-
-
 def with_nearest_neighbours(dataset: Dataset, k: int) -> Dataset:
     """Euclidean neighbours, or cosine ones for sparse features."""
+    if not dataset.num_features:
+        raise DataError(f"{dataset.name} holds no features to join its rows by; give an edge list")
     if k < 1:
         raise DataError(f"--neighbours must be at least 1, got {k}")
     if dataset.num_nodes > MAX_POINTS:

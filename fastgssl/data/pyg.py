@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastgssl.data.classes import with_array_labels
 from fastgssl.data.dataset import DataError, Dataset, FeatureSchema, Split
 from fastgssl.data.features import no_features, with_default_features
+from fastgssl.data.targets import with_array_labels
 
 
 def from_pyg(data: Any, *, default_features: str | None = None) -> Dataset:
@@ -17,6 +17,10 @@ def from_pyg(data: Any, *, default_features: str | None = None) -> Dataset:
 
     Edges are kept as given. `x` keeps its layout, and its dtype if that is an integer.
     `default_features` takes the place of `x`, as in `read_dataset`.
+
+    >>> from torch_geometric.data import Data
+    >>> from_pyg(Data(x=torch.ones(3, 2), edge_index=torch.tensor([[0], [1]]))).num_nodes
+    3
     """
     name = getattr(data, "name", None)
     graph = _joined(data)
@@ -40,7 +44,8 @@ def from_pyg(data: Any, *, default_features: str | None = None) -> Dataset:
     if dataset.schema is None or default_features is not None:
         dataset = with_default_features(dataset, default_features)
     rows = dataset.num_graphs or dataset.num_nodes
-    if isinstance(graph.y, Tensor) and graph.y.shape[:1] == (rows,):
+    if isinstance(graph.y, Tensor) and graph.y.shape[:1] in ((rows,), (dataset.num_nodes,)):
+        dataset = dataclasses.replace(dataset, labels_on_nodes=len(graph.y) != rows)
         dataset = with_array_labels(dataset, _on_cpu(graph.y).double().numpy())
     return dataset
 
@@ -56,7 +61,8 @@ def _joined(data: Any) -> Any:
     if not graphs or not all(isinstance(graph, BaseData) for graph in graphs):
         hint = "; read_dataset reads a file or a name" if isinstance(data, str | PathLike) else ""
         raise DataError(
-            "data must be a PyG Data, or a dataset or list of them, "
+            "data must be a PyG Data or a dataset or list of them, a DataFrame of edges, "
+            "a SciPy matrix or a NetworkX graph, "
             f"got {type(data).__name__}{hint}"
         )
     return graphs[0] if len(graphs) == 1 else Batch.from_data_list(graphs)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fastgssl.data import DataError, limits, read_dataset
-from fastgssl.data.text import lines
+from fastgssl.data.tables import lines
 from tests.data.views import both_ways, edges, names, notices
 
 TRIANGLE = both_ways(("007", "NA"), ("NA", "Zoë"), ("Zoë", "007"))

@@ -19,7 +19,7 @@ SAVED_AS = {
     "pandas index": ",0,1\nZoë,0,3\n007,1,0.5\n7,2,-1\n",
     "index and id": ",f,id,g\n0,0,Zoë,3\n1,1,007,0.5\n2,2,7,-1\n",
     "excel": "\ufeffFeatures;;\r\n;;\r\nID;f;g\r\nZoë;0;3\r\n;;\r\n007;1;0,5\r\n7;2;\u22121\r\n",
-    "text and labels": "id,city,f,g,label\nZoë,Rome,0,3,1\n007,Oslo,1,0.5,0\n7,Rome,2,-1,1\n",
+    "text and labels": "id,city,f,g,label\nZoë,Rome,0,3,1\n007,Oslo,1,0.5,0\n7,Bern,2,-1,1\n",
     "truth values": "id,f,g\nZoë,FALSE,3\n007,true,0.5\n7,2,-1\n",
     "repeated row": "id,f,g\nZoë,0,3\n007,1,0.5\nZoë,0,3\n7,2,-1\n",
     "decomposed accent": unicodedata.normalize("NFD", "id,f,g\nZoë,0,3\n007,1,0.5\n7,2,-1\n"),
@@ -58,11 +58,9 @@ def test_missing_rows_are_zeros_and_extra_rows_come_last(write, graph):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id,f\n007,1\n7,n/a\n", "line 3: in column 'f', 'n/a' is not a number"),
-        ("id,f,g\n007,1,2\n7,3\n", "line 3: in column 'g', a number is missing"),
+        ("id,f\n007,1\n7,2o\nZoë,3\n", "line 3: in column 'f', '2o' is not a number"),
         ("id,f\n007,1e39\n", "line 2: .*not a finite float32"),
         ("007,1\n7,2\n007,3\n", "line 3: '007' has other features on line 1"),
-        ("id,city\n007,Rome\n", "line 2: features need an id and then numbers"),
         ("0.5,1\n0.7,2\n", "is one of the nodes'.*matched by id"),
         ("country,2023,2024\n007,1,2\n7,3,4\nZoë,5,6\n", "line 1: .*--header"),
     ],

@@ -38,10 +38,10 @@ def test_numbers_are_classes_by_value(write, graph):
     assert dataset.labels.tolist() == [1, 1, 0, -1]
 
 
-def test_measurements_are_not_scored(write, graph):
+def test_fractions_are_measurements(write, graph):
     dataset = read_dataset(graph, labels=write("y.csv", "007,0.31\n7,2\n"))
-    assert dataset.labels is None
-    assert "nothing is scored" in notices(dataset)
+    assert (dataset.labels, dataset.task) == (None, "regression")
+    np.testing.assert_allclose(dataset.targets[:, 0], [0.31, 2, np.nan, np.nan])
 
 
 @pytest.mark.parametrize(

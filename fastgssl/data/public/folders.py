@@ -1,10 +1,12 @@
 """Which public format a folder holds."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
 from fastgssl.data.dataset import DataError, Dataset
 from fastgssl.data.graph_arrays import read_npz
+from fastgssl.data.options import ReadOptions
 from fastgssl.data.public.linqs import read_linqs
 from fastgssl.data.public.musae import read_musae
 from fastgssl.data.public.planetoid import read_planetoid
@@ -27,7 +29,7 @@ def dataset_home(folder: Path) -> Path:
     return folder.parent if folder.name == "raw" else folder
 
 
-def read_folder(folder: Path, *, directed: bool) -> Dataset:
+def read_folder(folder: Path, options: ReadOptions) -> Dataset:
     for place in (folder / "raw", folder):
         for pattern, reader in _READERS.items():
             found = sorted(file for file in place.glob(pattern) if not file.name.startswith("."))
@@ -36,7 +38,7 @@ def read_folder(folder: Path, *, directed: bool) -> Dataset:
             if len(found) > 1:
                 names = listing([file.name for file in found])
                 raise DataError(f"{place} holds several datasets ({names}); give each a folder")
-            return _call(reader, found[0], dataset_home(folder).name, directed)
+            return _call(reader, found[0], dataset_home(folder).name, options)
     inside = sorted(entry.name for entry in folder.iterdir())
     raise DataError(
         f"{folder} holds no Planetoid, TU, LINQS, MUSAE or npz dataset, but "
@@ -48,9 +50,11 @@ def _has_musae_features(edge_file: Path) -> bool:
     return any(edge_file.parent.glob("*features.json"))
 
 
-def _call(reader: Callable[..., Dataset], file: Path, name: str, directed: bool) -> Dataset:
-    if reader in (read_linqs, read_npz):
-        return reader(file, name, directed=directed)
-    if directed:
+def _call(reader: Callable[..., Dataset], file: Path, name: str, options: ReadOptions) -> Dataset:
+    if reader is read_npz:
+        return dataclasses.replace(reader(file, options), name=name)
+    if reader is read_linqs:
+        return reader(file, name, directed=options.directed)
+    if options.directed:
         raise DataError(f"{name} is stored without directions, so --directed does not apply")
     return reader(file, name)

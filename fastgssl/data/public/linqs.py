@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fastgssl.data.arrays import parsing
-from fastgssl.data.classes import with_text_labels
 from fastgssl.data.dataset import DataError, Dataset
 from fastgssl.data.edges import distinct_edges
 from fastgssl.data.features import no_features, with_features
+from fastgssl.data.files import parsing
 from fastgssl.data.limits import check_text_size
+from fastgssl.data.targets import with_text_labels
 from fastgssl.data.wording import counted, quoted
 
 
@@ -39,4 +39,4 @@ def read_linqs(content_file: Path, name: str, *, directed: bool = False) -> Data
         what = counted(left_out, "citation")
         dataset = dataset.noting(f"Left out {what} of papers that {content_file.name} lacks.")
     dataset = with_features(dataset, content_file, x)
-    return with_text_labels(dataset, content.iloc[:, -1].astype(str).tolist())
+    return with_text_labels(dataset, content.iloc[:, -1].astype(str).tolist(), "classes")

@@ -13,11 +13,12 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from fastgssl.data.arrays import checked_csr, parsing
-from fastgssl.data.classes import with_array_labels
+from fastgssl.data.arrays import checked_csr
 from fastgssl.data.dataset import DataError, Dataset, Split
 from fastgssl.data.edges import check_node_numbers, distinct_edges
 from fastgssl.data.features import no_features, take_rows, with_features
+from fastgssl.data.files import parsing
+from fastgssl.data.targets import with_array_labels
 
 _PARTS = ("allx", "ally", "tx", "ty", "y", "graph", "test.index")
 _VALIDATION_NODES = 500

@@ -3,7 +3,6 @@
 A zip is read where it lies and never unpacked.
 """
 
-import dataclasses
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -12,12 +11,12 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from fastgssl.data.arrays import parsing
-from fastgssl.data.classes import with_array_labels
 from fastgssl.data.dataset import DataError, Dataset
 from fastgssl.data.edges import check_node_numbers, distinct_edges, distinct_edges_with_rows
 from fastgssl.data.features import CATEGORY_MARK, no_features, one_hot, with_features
+from fastgssl.data.files import parsing, unpacked_name
 from fastgssl.data.limits import check_memory, check_text_size
+from fastgssl.data.targets import with_array_labels
 
 _EDGES = "_A.txt"
 _MAX_EDGE_TYPES = 1024
@@ -35,10 +34,9 @@ def read_tu_zip(path: Path, _folder_name: str) -> Dataset:
         size = sum(member.file_size for member in archive.infolist())
         check_text_size(path, size)
         check_memory(path, size)
-        found = [n for n in archive.namelist() if n.endswith(_EDGES) and "__MACOSX" not in n]
-        if len(found) != 1:
-            raise DataError(f"{path} must hold one TU dataset (NAME{_EDGES}), not {len(found)}")
-        folder, slash, file = found[0].rpartition("/")
+        folder, slash, file = unpacked_name(path).as_posix().rpartition("/")
+        if not file.endswith(_EDGES):
+            raise DataError(f"{path} holds no TU dataset (NAME{_EDGES}); name the zip itself")
         return _read(
             file.removesuffix(_EDGES), lambda name: zipfile.Path(archive, folder + slash + name)
         )
@@ -63,24 +61,35 @@ def _read(name: str, locate: Callable[[str], File]) -> Dataset:
     batch = _read_batch(part("graph_indicator"))
     num_nodes, num_graphs = len(batch), int(batch[-1]) + 1
     edges = _read_edges(part("A"), batch)
-    edge_attr = None
+    edge_attr = edge_columns = None
     if part("edge_labels").exists() or part("edge_attributes").exists():
         edge_index, rows = distinct_edges_with_rows(edges, num_nodes)
-        edge_attr = _edge_attr(part("edge_attributes"), part("edge_labels"), edges.shape[1])[rows]
+        matrix, edge_columns = _columns(
+            part("edge_attributes"), part("edge_labels"), edges.shape[1]
+        )
+        check_memory(name, 4 * len(rows) * len(edge_columns))
+        edge_attr = torch.from_numpy(matrix[rows].toarray())
     else:
         edge_index = distinct_edges(edges, num_nodes)
     dataset = Dataset(
         name=name,
         x=no_features(num_nodes),
         edge_index=edge_index,
+        edge_attr=edge_attr,
+        edge_columns=edge_columns,
         batch=torch.from_numpy(batch),
         num_graphs=num_graphs,
     )
-    dataset = _with_node_features(dataset, part("node_attributes"), part("node_labels"))
+    if part("node_attributes").exists() or part("node_labels").exists():
+        matrix, columns = _columns(part("node_attributes"), part("node_labels"), num_nodes)
+        dataset = with_features(dataset, name, matrix, columns, kind="indicators")
     if part("graph_labels").exists():
         labels = _numbers(part("graph_labels"), np.float64, num_graphs)
         dataset = with_array_labels(dataset, labels.astype(str))  # As text, -1 is a class too.
-    return dataclasses.replace(dataset, edge_attr=edge_attr)
+    elif part("graph_attributes").exists():
+        values = _numbers(part("graph_attributes"), np.float64, num_graphs)
+        dataset = with_array_labels(dataset, values, "regression")
+    return dataset
 
 
 def _read_batch(file: File) -> np.ndarray:
@@ -105,28 +114,16 @@ def _read_edges(file: File, batch: np.ndarray) -> np.ndarray:
     return edges
 
 
-def _with_node_features(dataset: Dataset, attributes: File, labels: File) -> Dataset:
-    """Attributes, then one indicator column for each node label."""
+def _columns(attributes: File, labels: File, rows: int) -> tuple[sp.csr_array, tuple[str, ...]]:
+    """Attributes, then one indicator column for each label, and the names of all."""
     blocks, columns = [], []
     if attributes.exists():
-        blocks.append(sp.csr_array(_numbers(attributes, np.float32, dataset.num_nodes)))
+        blocks.append(sp.csr_array(_numbers(attributes, np.float32, rows)))
         columns += [f"attribute {number + 1}" for number in range(blocks[0].shape[1])]
-    if labels.exists():
-        for number, column in enumerate(_numbers(labels, np.int64, dataset.num_nodes).T):
-            values, codes = np.unique(column, return_inverse=True)
-            blocks.append(one_hot(codes, len(values)))
-            columns += [f"label {number + 1}{CATEGORY_MARK}{value}" for value in values]
-    if not blocks:
-        return dataset
-    matrix = sp.csr_array(sp.hstack(blocks))
-    return with_features(dataset, dataset.name, matrix, columns, kind="indicators")
-
-
-def _edge_attr(attributes: File, labels: File, num_edges: int) -> torch.Tensor:
-    blocks = [_numbers(attributes, np.float32, num_edges)] if attributes.exists() else []
-    for column in _numbers(labels, np.int64, num_edges).T if labels.exists() else ():
-        codes = column - column.min()
-        if not 0 <= codes.max() < _MAX_EDGE_TYPES:
-            raise DataError(f"{labels}: edge labels may span at most {_MAX_EDGE_TYPES:,} values")
-        blocks.append(one_hot(codes, int(codes.max()) + 1).toarray())
-    return torch.from_numpy(np.hstack(blocks))
+    for number, column in enumerate(_numbers(labels, np.int64, rows).T if labels.exists() else ()):
+        values, codes = np.unique(column, return_inverse=True)
+        if "_edge_" in labels.name and np.ptp(values) < _MAX_EDGE_TYPES:  # Unused types count too.
+            values, codes = np.arange(values[0], values[-1] + 1), column - values[0]
+        blocks.append(one_hot(codes, len(values)))
+        columns += [f"label {number + 1}{CATEGORY_MARK}{value}" for value in values]
+    return sp.csr_array(sp.hstack(blocks)), tuple(columns)

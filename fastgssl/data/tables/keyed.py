@@ -1,14 +1,22 @@
 """Tables of features or labels, whose rows are found by id."""
 
+import copy
 import dataclasses
 import itertools
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastgssl.data import ids as identify
+from fastgssl.data.dataset import DataError
+from fastgssl.data.formats import read_format
 from fastgssl.data.options import ReadOptions
-from fastgssl.data.text.lines import Row
-from fastgssl.data.text.numbers import is_value
-from fastgssl.data.text.table import Table, heading_key
+from fastgssl.data.tables.layout import TextTable
+from fastgssl.data.tables.lines import Row, read_blocks
+from fastgssl.data.tables.numbers import is_value
+from fastgssl.data.tables.table import Table, heading_key
 from fastgssl.data.wording import quoted
 
 ID_HEADINGS = ("id", "nodeid", "node", "graphid", "graph", "vertex", "name", "key", "index", "idx")
@@ -16,12 +24,19 @@ LABEL_HEADINGS = ("label", "labels", "class", "category", "target")
 
 
 def open_keyed_table(
-    path: Path, options: ReadOptions, known: Collection[str], *, least_width: int = 2
+    path: Path | Table, options: ReadOptions, known: Collection[str], *, least_width: int = 2
 ) -> Table:
     """The table of a file whose rows should have the `known` ids.
 
     A first row that is not recognised as a header stays in the sample, for the caller to judge.
     """
+    options = dataclasses.replace(options, skip_lines=0)
+    if isinstance(path, Table):
+        return copy.copy(path)
+    if (typed := read_format(path, options)) is not None:
+        if not isinstance(typed, pa.Table) or not len(typed) or typed.num_columns < least_width:
+            raise DataError(f"{path} must hold a table, with a row for each id")
+        return Table(path, options, typed)
     named = (options.id_column, options.label_column, options.graph_column)
     keys = {heading_key(str(name)) for name in named if name and not str(name).isdecimal()}
     keys |= {*ID_HEADINGS, *LABEL_HEADINGS}
@@ -43,8 +58,31 @@ def open_keyed_table(
         named = any(heading_key(cell) in keys and cell not in values for cell in filled)
         return named or _heads_values(cells, below)
 
-    options = dataclasses.replace(options, skip_lines=0)
-    return Table(path, options, is_header, known_ids=known, least_width=least_width)
+    blocks = read_blocks(path, options)
+    return TextTable(path, blocks, options, is_header, known_ids=known, least_width=least_width)
+
+
+def row_ids(
+    table: Table, key: int, known: Collection[str], sides: Sequence[str] | None, graph: int | None
+) -> list[str]:
+    """Each row's id, spelled as in `known`. A heading may name the ids' side."""
+    for cells in (table.ids(column) for column in (key, graph) if column is not None):
+        table.refuse(
+            pc.match_substring_regex(cells, "^$|[\r\n]"), "the id is empty, or holds a line break"
+        )
+    names = table.texts(key).to_pylist()
+    for side in sides or ():
+        if heading_key(side) == heading_key(table.name(key)):
+            names = [name if name.startswith(f"{side}:") else f"{side}:{name}" for name in names]
+    try:
+        names = identify.with_sides(identify.respelled(names, known), known, sides)
+    except DataError as doubt:
+        raise DataError(f"{table.path}: {doubt}, or head the column with its side") from None
+    return (
+        names
+        if graph is None
+        else [*map(identify.id_in_set, table.texts(graph).to_pylist(), names)]
+    )
 
 
 def _heads_values(cells: list[str], below: Sequence[Row]) -> bool:
@@ -57,7 +95,12 @@ def _heads_values(cells: list[str], below: Sequence[Row]) -> bool:
 
 
 def id_column(
-    table: Table, known: Collection[str], taken: int | None = None, *, values: int = 1
+    table: Table,
+    known: Collection[str],
+    taken: int | None = None,
+    *,
+    values: int = 1,
+    sides: Sequence[str] | None = None,
 ) -> int:
     """The column that `--id-column` names, or one headed like ids, or the first.
 
@@ -65,6 +108,8 @@ def id_column(
     """
     if table.options.id_column is not None:
         return table.column(table.options.id_column, "--id-column")
+    if (side := table.find(map(heading_key, sides or ()))) not in (None, taken):
+        return side or 0
     free = [column for column in range(table.width) if column != taken]
     key = _likeliest_ids(table, known, free)
     other = _ids_beside_an_index(table, known, key, free)
@@ -79,7 +124,9 @@ def id_column(
     )
 
 
-def listed_ids(path: Path, options: ReadOptions, known: Collection[str]) -> list[str]:
+def listed_ids(
+    path: Path, options: ReadOptions, known: Collection[str], sides: Sequence[str] | None
+) -> list[str]:
     """The ids of a file that lists them one a line, or all on one line."""
     options = dataclasses.replace(options, id_column=None)
     table = open_keyed_table(path, options, known, least_width=1)
@@ -96,7 +143,8 @@ def listed_ids(path: Path, options: ReadOptions, known: Collection[str]) -> list
     free = [column for column in range(table.width) if column != label]
     key = _likeliest_ids(table, known, free)
     key = _ids_beside_an_index(table, known, key, free) or key
-    names = [cells[key] for _, cells in table.rows()]
+    table.read([key])
+    names = row_ids(table, key, known, sides, None)
     # Words above numbers are a title or a heading. Above other words, they may be mistyped ids.
     below = list(itertools.dropwhile(lambda name: not (name in known or is_value(name)), names))
     return below if below and all(map(is_value, below)) else names

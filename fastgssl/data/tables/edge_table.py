@@ -1,5 +1,6 @@
 """An edge list's header, and which of its columns hold what."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from fastgssl.data.options import ReadOptions
-from fastgssl.data.text.lines import Row
-from fastgssl.data.text.numbers import is_number
-from fastgssl.data.text.table import Table, counts_up, heading_key
+from fastgssl.data.tables.layout import TextTable, counts_up
+from fastgssl.data.tables.lines import Row, read_blocks
+from fastgssl.data.tables.numbers import is_number
+from fastgssl.data.tables.table import Table, heading_key
 from fastgssl.data.wording import listing, quoted, some
 
 _NOUN = "(?:node|vertex|user)?(?:id|name|idx|index)?"
@@ -24,7 +26,12 @@ _BIT = re.compile(r"[01](?:\.0*)?(?:e\+00)?")
 _DIGITS = re.compile(r"\d+")
 _ARROW = re.compile(r"[-<>=\u2192\u2194]+")
 _MOST_PLAIN_COLUMNS = 4  # A source, a target, a weight and a time.
-_WEIGHT_HEADINGS = ("weight", "weights", "edgeweight")
+WEIGHT_HEADINGS = ("weight", "weights", "edgeweight")
+_PLAIN_WEIGHT = re.compile(r"(?!(?:19|20)\d\d$)\d{1,5}(?:\.\d+)?(?:e[-+]\d+)?")  # Not a time.
+_KONECT = re.compile(r"\s*%\s*(a?sym|bip)[ \t]+(\w+)")
+_NETWORKX_DICT = re.compile(
+    r"(?m)(?<=[ ,;|\t])\{(?:.*'weight': (?:np\.\w+\()?([^,)}]+).*|'.*|)\}[ \t]*$"
+)
 
 
 @dataclass(frozen=True)
@@ -33,15 +40,24 @@ class EdgeColumns:
     target: int
     weight: int | None
     graph: int | None
+    attributes: list[int]
 
 
-def open_edge_table(path: Path, options: ReadOptions) -> Table:
+def open_edge_table(path: Path, options: ReadOptions) -> tuple[Table, str | None]:
+    """The table of a text file, and the file's layout if KONECT's header gives one."""
+    blocks = read_blocks(path, options)
+    first, start = next(blocks, (1, ""))
+    blocks, konect = itertools.chain([(first, start)], blocks), _KONECT.match(start)
+    top = re.findall(r"(?m)^\s*[^#%\s].*\n", start[: 2**16])
+    from_networkx = bool(top) and all(map(_NETWORKX_DICT.search, top))
+    if from_networkx:  # It ends each edge with a dict of attributes, of which the weight is kept.
+        blocks = ((n, _NETWORKX_DICT.sub(lambda d: d[1] or "nan", text)) for n, text in blocks)
     named = (options.source_column, options.target_column, options.graph_column)
     keys = {heading_key(str(name)) for name in (*named, options.weight_column) if name}
     keys = {key for key in keys if not key.isdecimal()} - {"none"}
 
     def is_header(cells: list[str], below: Sequence[Row]) -> bool:
-        if options.header is False:
+        if options.header is False or from_networkx:
             return False
         headings = [heading_key(cell) for cell in cells]
         if any(map(_SOURCE.fullmatch, headings)) and any(map(_TARGET.fullmatch, headings)):
@@ -50,7 +66,7 @@ def open_edge_table(path: Path, options: ReadOptions) -> Table:
             return False
         if _heads_unnamed_columns(cells):
             return True
-        named_here = {*keys, *_WEIGHT_HEADINGS} & {*headings} and len(cells) == len(below[0][1])
+        named_here = {*keys, *WEIGHT_HEADINGS} & {*headings} and len(cells) == len(below[0][1])
         if len(cells) > 2 and named_here:
             return True
         if any(cell and cell in row for _, row in below if row != cells for cell in cells):
@@ -58,11 +74,32 @@ def open_edge_table(path: Path, options: ReadOptions) -> Table:
         paired = _PAIRED.fullmatch(" ".join([key for key in headings if key][:2]))
         return (bool(paired) and not _like_ids(cells[:2], below)) or _heads_numbers(cells, below)
 
-    table = Table(path, options, is_header)
+    table = TextTable(path, blocks, options, is_header)
     if options.header and table.header is None:
         table.take_header()
-    if any(named) or options.weight_column is not None:
-        return table
+    weighted = from_networkx or (konect and konect[2] not in ("unweighted", "dynamic"))
+    if weighted and table.header is None and table.width > 2:
+        table.header = ["source", "target", "weight", *map(str, range(4, table.width + 1))]
+        table.optional_weights = True
+    if not (konect or any(named) or options.weight_column is not None):
+        _refuse_arrays(table)
+        table.optional_weights |= _has_plain_weights(table, top)
+    return table, konect[1] if konect else None
+
+
+def _has_plain_weights(table: Table, lines: list[str]) -> bool:
+    """Whether this is "a b 0.5", as NetworkX's `write_weighted_edgelist` has it."""
+    plain = table.header is None and table.width == 3 and table.separator == " "
+    ends = table.sampled(1)
+    return (
+        plain
+        and not any("\t" in line for line in lines[-20:])
+        and not all(map(_ARROW.fullmatch, ends))
+        and all(map(_PLAIN_WEIGHT.fullmatch, table.sampled(2)))
+    )
+
+
+def _refuse_arrays(table: Table) -> None:
     if _is_sideways(table):
         raise table.error(
             table.sample[0][0],
@@ -75,7 +112,6 @@ def open_edge_table(path: Path, options: ReadOptions) -> Table:
             "this looks like an adjacency matrix; list one edge a line, or save it with "
             "scipy.sparse.save_npz (if it does list edges, pass --source-column)",
         )
-    return table
 
 
 def _heads_unnamed_columns(cells: list[str]) -> bool:
@@ -123,14 +159,20 @@ def choose_columns(table: Table, options: ReadOptions) -> EdgeColumns:
         return None if name is None else table.column(name, flag)
 
     graph = named(options.graph_column, "--graph-column")
-    weight = table.find(_WEIGHT_HEADINGS) if options.weight_column is None else None
-    if str(options.weight_column).lower() != "none":
+    weight = table.find(WEIGHT_HEADINGS) if options.weight_column is None else None
+    if options.weight_column is not None and not options.unweighted:
         weight = named(options.weight_column, "--weight-column")
+    if table.optional_weights and table.header is None:
+        weight = 2
+        table.notices.append("Took column 3 for weights; --weight-column none leaves it out.")
+    attributes = table.several(options.edge_column, "--edge-column")
     source = named(options.source_column, "--source-column")
     target = named(options.target_column, "--target-column")
     if source is None and target is None:
         source, target = _headed_ends(table.header or [])
-    unused = [c for c in range(table.width) if c not in (graph, weight, source, target)]
+    unused = [
+        c for c in range(table.width) if c not in (graph, weight, source, target, *attributes)
+    ]
     unused = [column for column in unused if not _is_decoration(table, column, len(unused))]
     if (source is None) + (target is None) > len(unused) or source == target is not None:
         raise table.error(table.sample[0][0], "an edge needs two columns, a source and a target")
@@ -142,7 +184,7 @@ def choose_columns(table: Table, options: ReadOptions) -> EdgeColumns:
             f"Edges join columns {quoted(table.name(source))} and {quoted(table.name(target))} of "
             f"{table.path.name}; left out {some([*map(table.name, unused)], 'column')}.{hint}"
         )
-    return EdgeColumns(source, target, weight, graph)
+    return EdgeColumns(source, target, weight, graph, attributes)
 
 
 def _headed_ends(headings: list[str]) -> tuple[int, int] | tuple[None, None]:
@@ -160,17 +202,23 @@ def _is_decoration(table: Table, column: int, columns: int) -> bool:
     """The row numbers that pandas and R write under no heading, or the arrow of "a -> b"."""
     if column == 0 and table.is_unheaded(0):
         return True
-    cells = [row[column] for _, row in table.sample if column < len(row)]
+    cells = table.sampled(column)
     return columns > 2 and (not any(cells) or all(map(_ARROW.fullmatch, cells)))
 
 
 def check_first_row(
-    table: Table, columns: EdgeColumns, edges: np.ndarray, nodes: dict[str, int]
+    table: Table, columns: EdgeColumns, edges: np.ndarray, nodes: list[str]
 ) -> None:
-    """Refuse a first edge whose ids occur nowhere else, and a header whose words are ids."""
+    """Refuse a first edge that counts the others or stands apart, and a header of ids."""
     line, cells = table.header_line, table.header
     if cells is None:
         line, cells = table.sample[0]
+        if _counts_the_rest([cell for cell in cells if cell], edges[:, 1:], nodes):
+            raise table.error(
+                line,
+                f"{listing(cells)} may count the nodes and edges, or be an edge; "
+                f"pass --skip-lines {line} or --no-header",
+            )
     elif _heads_unnamed_columns(cells):
         return
     ends = [cells[columns.source], cells[columns.target]]
@@ -182,6 +230,20 @@ def check_first_row(
         raise table.error(
             line, f"{listing(ends)} may be headings or an edge; pass --header or --no-header"
         )
+
+
+def _counts_the_rest(cells: list[str], edges: np.ndarray, nodes: list[str]) -> bool:
+    """Whether the cells are "nodes edges" in either order, or "rows columns edges"."""
+    if len(cells) > 3 or not all(cell.isdecimal() for cell in cells):
+        return False
+    *sizes, count = numbers = [*map(int, cells)]
+    for limits, listed in ((sizes, count), (numbers[1:2] * (len(cells) == 2), numbers[0])):
+        if limits and edges.shape[1] > 1 and edges.shape[1] in (listed, 2 * listed):
+            used = [nodes[node] for node in np.unique(edges)]
+            largest = max(int(name) if name.isdecimal() else 0 for name in used)
+            if len(used) <= sum(limits) and max(limits) <= 2 * max(largest, len(used)):
+                return largest <= max(limits) or len(used) == limits[0]
+    return False
 
 
 def _stands_apart(

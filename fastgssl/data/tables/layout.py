@@ -1,32 +1,31 @@
-"""Where a table starts in its file, and whether it has a header."""
+"""Where a table of text starts in its file, and whether it has a header."""
 
 import itertools
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from fastgssl.data.dataset import DataError
 from fastgssl.data.options import ReadOptions
-from fastgssl.data.text import lines as text
-from fastgssl.data.text.lines import Line, Row
-from fastgssl.data.text.numbers import is_number
-from fastgssl.data.wording import counted, listing, quoted
+from fastgssl.data.tables import lines as text
+from fastgssl.data.tables.body import Block, parse_blocks, rows_equal
+from fastgssl.data.tables.lines import Line, Row
+from fastgssl.data.tables.numbers import is_number
+from fastgssl.data.tables.table import SAMPLE_ROWS, Table
+from fastgssl.data.wording import counted, quoted
 
 # Whether a row is certainly the header, given the sampled rows below it.
 HeaderTest = Callable[[list[str], Sequence[Row]], bool]
 
-_SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 2**18
 _MAX_TITLE_ROWS = 20
 _MARKS = ("#", "%")
 _PLAIN_COMMENT = re.compile(r'\s*(?:[#%]+(?:\W|$)|"[#%]+\s)')
-_NO_HEADING = re.compile(r"|Unnamed: \d+(?:\.\d+)?")
-_NETWORKX_LINE = re.compile(r"(\S+ \S+) \{(?:.*'weight': ([^,}]+).*|'.*|)\}\s*")
-
-
-def heading_key(heading: str) -> str:
-    """What is left of a heading without case, blanks and punctuation."""
-    return re.sub(r"[\W_]", "", heading.casefold())
+_MARKED_LINE = re.compile(r'\n[^\S\n]*"?[#%].*')
 
 
 def counts_up(cells: Sequence[str]) -> bool:
@@ -34,18 +33,15 @@ def counts_up(cells: Sequence[str]) -> bool:
     return all(cell == str(number) for number, cell in enumerate(cells))
 
 
-class Table:
-    """A file's table, to be read once by `rows`. Its layout comes from the first lines.
+class TextTable(Table):
+    """The layout comes from the first lines of `blocks`, and `read` parses them all."""
 
-    Attributes:
-        header: the headings, or None.
-        sample: the first rows below the header.
-        width: the cells in each row.
-    """
+    unit = "line"
 
     def __init__(
         self,
         path: Path,
+        blocks: Iterator[Line],
         options: ReadOptions,
         is_header: HeaderTest,
         *,
@@ -53,10 +49,11 @@ class Table:
         least_width: int = 2,
     ) -> None:
         self.path, self.options, self._known = path, options, known_ids
-        self.notices: list[str] = []
-        self.header: list[str] | None = None
-        self.header_line = self._margin = 0
-        head, self._rest = _head(path, options)
+        self.notices, self.header, self._margin = [], None, 0
+        seen: list[Line] = []
+        self._blocks = itertools.chain(seen, blocks)
+        rest = _lines(blocks, seen)
+        head = _head(rest)
         bare = [line for _, line in head if not line.lstrip().startswith(_MARKS)]
         unmarked = bare or [line for _, line in head if not _PLAIN_COMMENT.match(line)]
         self.separator = text.choose_separator(unmarked or [""], options.separator)
@@ -67,15 +64,9 @@ class Table:
             for line in bare[len(bare) // 2 :]
         )
         self.width = text.commonest(len(self._split(line)) for line in unmarked)[0]
-        self._stream = text.split_lines(path, self._content(head, is_header), self.separator)
-        self.sample = list(itertools.islice(self._stream, len(head)))
+        rows = text.split_lines(path, self._content(head, rest, is_header), self.separator)
+        self.sample = list(itertools.islice(rows, len(head)))
         self._find_start(is_header, least_width)
-
-    def error(self, line: int, problem: str) -> DataError:
-        return DataError(f"{self.path}, line {line}: {problem}")
-
-    def knows(self, name: str) -> bool:
-        return self._known is not None and name in self._known
 
     def take_header(self) -> None:
         """Make the first row the header."""
@@ -91,59 +82,76 @@ class Table:
         if not self.sample:
             raise DataError(f"{self.path} has a header and no rows")
 
-    def column(self, name: str, flag: str) -> int:
-        """The column that the user named, by heading or by number from 1."""
-        name = str(name)
-        if self.header and name in self.header:
-            return self.header.index(name)
-        if (found := self.find([heading_key(name)] if heading_key(name) else [])) is not None:
-            return found
-        if name.isdecimal() and 1 <= int(name) <= self.width:
-            return int(name) - 1
-        headed = f"its headings are {listing(self.header)}" if self.header else "it has no header"
-        raise DataError(
-            f"{self.path} has no column {quoted(name)} for {flag}: {headed}; "
-            f"a number from 1 to {self.width} also names a column"
-        )
+    def read(self, columns: Iterable[int | None]) -> None:
+        chunks: dict[int, list[pa.Array]] = {c: [] for c in columns if c is not None}
+        usual = text.commonest(len(cells) for _, cells in self.sample)[0]
+        width, lines = self._margin + max(self.width, usual), []
+        for block in parse_blocks(self.path, self._body(), self.separator, width):
+            cells = self._within_margins(block)
+            # A repeated header, as joined files have, is left out with the empty rows.
+            dropped = [rows_equal(cells, row) for row in ([""] * self.width, self.header) if row]
+            kept = np.ones(len(block.lines), bool)
+            kept[np.concatenate(dropped)] = False
+            lines.append(block.lines[kept])
+            whole = kept.all()
+            for column, parts in chunks.items():
+                parts += (cells[column] if whole else cells[column].filter(kept)).chunks
+        self.columns = {c: pa.chunked_array(parts, pa.string()) for c, parts in chunks.items()}
+        self.lines, self._blocks, self._known = np.concatenate(lines), itertools.chain(), None
+        if not len(self.lines):
+            raise self.error(self.sample[0][0], "the header is repeated, and no row follows")
 
-    def find(self, keys: Iterable[str]) -> int | None:
-        """The column with the first of these headings that the table has."""
-        present = [heading_key(heading) for heading in self.header or ()]
-        return next((present.index(key) for key in keys if key in present), None)
+    def _body(self) -> Iterator[Line]:
+        """The text from the first row on, with empty lines for its comments."""
+        start = self.sample[0][0]
+        for first, block in self._blocks:
+            if first < start:
+                first, block = start, block.split("\n", start - first)[-1]
+            if self.options.comments is not False and ("#" in block or "%" in block):
+                block = self._without_comments(first, "\n" + block)[1:]
+            if block:
+                yield first, block
 
-    def name(self, column: int) -> str:
-        return self.header[column] if self.header and self.header[column] else str(column + 1)
+    def _without_comments(self, number: int, block: str) -> str:
+        counted_to = 0
 
-    def is_unheaded(self, column: int) -> bool:
-        """Whether the header skips the column, as pandas and R do with their index."""
-        return self.header is not None and _NO_HEADING.fullmatch(self.header[column]) is not None
+        def emptied(line: re.Match[str]) -> str:
+            nonlocal number, counted_to
+            number, counted_to = number + block.count("\n", counted_to, line.start()), line.start()
+            return "\n" if self._is_comment(number, line[0][1:] + "\n") else line[0]
 
-    def rows(self) -> Iterator[Row]:
-        """Each row at full width. A repeated header, as joined files have, is left out."""
-        width, header = self.width, self.header
-        for line, cells in itertools.chain(self.sample, self._without_margin(self._stream)):
-            if len(cells) != width:
-                cells = self._fitted(line, cells)
-            if cells != header:
-                yield line, cells
+        return _MARKED_LINE.sub(emptied, block)
 
-    def _fitted(self, line: int, cells: list[str]) -> list[str]:
-        extra = _trimmed(cells[self.width :])
-        if extra and not extra[0].startswith("#"):
-            raise self.error(
-                line,
-                f"it has {self.width + len(extra)} cells where the table has {self.width}; "
-                "put quotes round a cell that holds the separator, or pass --separator",
-            )
-        return cells[: self.width] + [""] * (self.width - len(cells))
+    def _within_margins(self, block: Block) -> list[pa.ChunkedArray]:
+        """The table's columns. Only a comment may stand right of them, and nothing left."""
+        left, right = self._margin, self._margin + self.width
+        outside = block.columns[:left] + block.columns[right:]
+        filled = [pc.indices_nonzero(pc.binary_length(cells)).to_pylist() for cells in outside]
+        for row in sorted({*block.beyond}.union(*filled)):
+            cells = [column[row].as_py() for column in outside] + block.beyond.get(row, [])
+            extra = _trimmed([cell.strip() for cell in cells[left:]])
+            if any(cells[:left]):
+                raise self.error(block.lines[row], "it starts left of the rows above it")
+            if extra and not extra[0].startswith("#"):
+                raise self.error(
+                    block.lines[row],
+                    f"it has {self.width + len(extra)} cells where the table has {self.width}; "
+                    "put quotes round a cell that holds the separator, or pass --separator",
+                )
+        return block.columns[left:right]
+
+    def _knows(self, name: str) -> bool:
+        return self._known is not None and name in self._known
 
     def _split(self, line: str) -> list[str]:
         return text.split_line(line, self.separator)
 
-    def _content(self, head: list[Line], is_header: HeaderTest) -> Iterator[Line]:
+    def _content(
+        self, head: list[Line], rest: Iterator[Line], is_header: HeaderTest
+    ) -> Iterator[Line]:
         """The lines that are not comments. The comment just above a table may be its header."""
         if self.options.comments is False:
-            yield from itertools.chain(head, self._rest)
+            yield from itertools.chain(head, rest)
             return
         above = list(itertools.takewhile(lambda line: line[1].lstrip().startswith(_MARKS), head))
         below = [(number, self._split(line)) for number, line in head[len(above) :]]
@@ -152,7 +160,7 @@ class Table:
             head = head[len(above) :]
         elif above and (heading := self._commented_header(above[-1][1], is_header)):
             head = [(above[-1][0], heading), *head[len(above) :]]
-        for number, line in itertools.chain(head, self._rest):
+        for number, line in itertools.chain(head, rest):
             if not (("#" in line or "%" in line) and self._is_comment(number, line)):
                 yield number, line
 
@@ -168,7 +176,7 @@ class Table:
             return False
         cells = _trimmed(self._split(line))
         if self._known is not None:
-            return not cells or not self.knows(cells[0])
+            return not cells or not self._knows(cells[0])
         if self.options.comments or self._numbered or not 2 <= len(cells) <= self.width:
             return True
         raise self.error(
@@ -189,10 +197,9 @@ class Table:
             self.notices.append(f"Took line {line} of {self.path.name} for a title: {title}.")
             start += 1
         self._margin = min(len(cells) - len(_trimmed(cells[::-1])) for _, cells in sample[start:])
-        self.sample = list(self._without_margin(sample[start:]))
+        self.sample = [(line, cells[self._margin :]) for line, cells in sample[start:]]
         usual = text.commonest(len(cells) for _, cells in self.sample)[0]
-        filled = max(len(_trimmed(cells)) for _, cells in self.sample if len(cells) == usual)
-        self.width = filled
+        self.width = max(len(_trimmed(cells)) for _, cells in self.sample if len(cells) == usual)
         if start == headed:
             self.take_header()
         if self.header is not None and self.width < least_width:
@@ -202,7 +209,7 @@ class Table:
     def _is_title(self, row: int, headed: int | None) -> bool:
         cells = self.sample[row][1]
         filled = [cell for cell in cells if cell]
-        if self.knows(filled[0]):
+        if self._knows(filled[0]):
             return False
         below = {cell for _, others in self.sample[row + 1 :] for cell in others}
         if headed is not None and row < headed:
@@ -213,16 +220,6 @@ class Table:
         misshapen = len(cells) != self.width or len(filled) == 1 < self.width
         return misshapen and 2 * like_data < len(filled)
 
-    def _without_margin(self, rows: Iterable[Row]) -> Iterable[Row]:
-        """Without the empty columns left of the table."""
-        return map(self._cut_margin, rows) if self._margin else rows
-
-    def _cut_margin(self, row: Row) -> Row:
-        line, cells = row
-        if any(cells[: self._margin]):
-            raise self.error(line, "it starts left of the rows above it")
-        return line, cells[self._margin :]
-
 
 def _trimmed(cells: list[str]) -> list[str]:
     end = len(cells)
@@ -231,26 +228,19 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells[:end]
 
 
-def _head(path: Path, options: ReadOptions) -> tuple[list[Line], Iterator[Line]]:
-    """The first lines, and the others."""
-    lines = text.read_lines(path, options.encoding)
-    rest: Iterator[Line] = itertools.dropwhile(lambda line: line[0] <= options.skip_lines, lines)
+def _lines(blocks: Iterator[Line], seen: list[Line]) -> Iterator[Line]:
+    """The lines that hold anything but blanks. Each block that is begun goes to `seen`."""
+    for first, block in blocks:
+        seen.append((first, block))
+        numbered = enumerate((line[0] for line in re.finditer(".*\n", block)), first)
+        yield from (line for line in numbered if not line[1].isspace())
+
+
+def _head(lines: Iterator[Line]) -> list[Line]:
     head, count, size = [], 0, 0
-    for number, line in rest:
+    for number, line in lines:
         head.append((number, line))
         count, size = count + (not _PLAIN_COMMENT.match(line)), size + len(line)
-        if count >= _SAMPLE_LINES or (size > _SAMPLE_CHARACTERS and count > _MAX_TITLE_ROWS):
+        if count >= SAMPLE_ROWS or (size > _SAMPLE_CHARACTERS and count > _MAX_TITLE_ROWS):
             break
-    if head and all(_NETWORKX_LINE.fullmatch(line) for _, line in head):
-        weighted = any("'weight'" in line for _, line in head)
-        headings = (0, "source target weight" if weighted else "source target")
-        return [headings, *_from_networkx(head, weighted)], _from_networkx(rest, weighted)
-    return head, rest
-
-
-def _from_networkx(lines: Iterable[Line], weighted: bool) -> Iterator[Line]:
-    """NetworkX ends each edge with a dict of attributes. Only the weight is kept."""
-    for number, line in lines:
-        if match := _NETWORKX_LINE.fullmatch(line):
-            line = f"{match[1]} {match[2] or (1 if weighted else '')}"
-        yield number, line
+    return head

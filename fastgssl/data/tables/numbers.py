@@ -1,11 +1,14 @@
 """Cells as numbers, with either decimal mark."""
 
+import contextlib
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from fastgssl.data.dataset import DataError
+from fastgssl.data.tables.table import Table
 from fastgssl.data.wording import quoted
 
 _NUMBER = re.compile(r"[-+\u2212]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?")
@@ -16,6 +19,7 @@ _GROUPED = {
 }
 _SPACED = re.compile(r"(?<=\d)['\u00a0\u2009\u202f](?=\d{3}(?!\d))")
 _TRUTHS = {"true": 1.0, "false": 0.0}
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-"}
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -28,29 +32,36 @@ def is_value(cell: str) -> bool:
 
 
 class NumberReader:
-    """Reads a file's numbers. `sample` settles the decimal mark, unless `decimal` gives it."""
+    """Reads a table's numbers. The first rows of `columns` settle the decimal mark."""
 
-    def __init__(self, sample: Iterable[str], decimal: str | None) -> None:
-        commas = [_SPACED.sub("", cell) for cell in sample if "," in cell]
+    def __init__(self, table: Table, columns: Iterable[int]) -> None:
+        self._table, decimal = table, table.options.decimal
+        commas = [
+            _SPACED.sub("", c) for column in columns for c in table.sampled(column) if "," in c
+        ]
         certain = (cell for cell in commas if not _GROUPED["."].fullmatch(cell))
         self._mark = decimal or ("," if any(map(_DECIMAL_COMMA.fullmatch, certain)) else ".")
         self._grouped = decimal is not None or any("." in cell for cell in commas)
 
-    def read(self, cells: Sequence[str], error: Callable[[int, str], DataError]) -> np.ndarray:
-        """Finite float64 values. `error` makes the exception from a cell's place and its fault."""
-        try:
-            values = np.array(cells, np.float64) if self._mark == "." else None
-        except ValueError:
-            values = None
-        if values is not None and (np.abs(values) <= _LARGEST).all():
-            return values
-        values = np.empty(len(cells))
-        for place, cell in enumerate(cells):
+    def read(self, column: int, role: str = "", *, gaps: bool = True) -> np.ndarray:
+        """Finite float64 values and, with `gaps`, NaN for the missing ones."""
+        table = self._table
+        cells = table.columns[column]
+        if self._mark == "." or cells.type != pa.string():
+            with contextlib.suppress(pa.ArrowInvalid):
+                values = _floats(cells)
+                if ((np.abs(values) <= _LARGEST) | (gaps & np.isnan(values))).all():
+                    return values
+        spellings = table.texts(column).combine_chunks().dictionary_encode()
+        rows, values = spellings.indices.to_numpy(), np.empty(len(spellings.dictionary))
+        for place, cell in enumerate(spellings.dictionary.to_pylist()):
             try:
-                values[place] = self._value(cell)
+                values[place] = np.nan if gaps and cell.lower() in MISSING else self._value(cell)
             except ValueError as fault:
-                raise error(place, str(fault)) from None
-        return values
+                role = role or f"in column {quoted(table.name(column))}"
+                line = table.lines[(rows == place).argmax()]
+                raise table.error(line, f"{role}, {fault}") from None
+        return values[rows]
 
     def _value(self, cell: str) -> float:
         if not cell:
@@ -73,3 +84,9 @@ class NumberReader:
         if not abs(value) <= _LARGEST:
             raise ValueError(f"{quoted(cell)} is not a finite float32 number")
         return value
+
+
+def _floats(cells: pa.ChunkedArray) -> np.ndarray:
+    if cells.type == pa.string() and not pc.min(pc.binary_length(cells)).as_py():
+        cells = pc.if_else(pc.equal(cells, ""), None, cells)
+    return cells.cast(pa.float64(), safe=False).to_numpy()

@@ -1,0 +1,142 @@
+"""A table's columns as numbers: gaps filled, categories one-hot, and text as TF-IDF.
+
+A column's rule is plain JSON. Encoding adds to it what it learns from the rows, unless the rule
+has that from a model's training data.
+"""
+
+import json
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from fastgssl.data.arrays import Matrix
+from fastgssl.data.dataset import DataError, FeatureSchema
+from fastgssl.data.features import CATEGORY_MARK
+from fastgssl.data.ids import look_alikes
+from fastgssl.data.tables.numbers import MISSING, NumberReader, is_value
+from fastgssl.data.tables.table import SAMPLE_ROWS, Table
+from fastgssl.data.wording import counted, listing, quoted, some
+
+Rule = dict[str, Any]
+Plan = dict[int, Rule]
+
+MAX_CATEGORIES = 1_000
+MAX_WORDS = 10_000
+
+
+def plan_columns(table: Table, columns: list[int], ids_or_labels: Container[int | None]) -> Plan:
+    """The rule for each of `columns` that holds features, or that a flag names."""
+    options = table.options
+    told = dict.fromkeys(table.several(options.category_column, "--category-column"), "categories")
+    told |= dict.fromkeys(table.several(options.text_column, "--text-column"), "words")
+    if taken := [table.name(column) for column in told if column not in columns]:
+        raise DataError(f"{table.path}: column {listing(taken)} holds the ids or the labels")
+    kinds = {c: told.get(c) or (c not in ids_or_labels and kind_of(table, c)) for c in columns}
+    return {column: {"as": kind} for column, kind in kinds.items() if kind}
+
+
+def kind_of(table: Table, column: int) -> str | None:
+    """Numbers if half of the cells are; categories if the cells recur; else names or free text."""
+    filled = [cell for cell in table.sampled(column)[:20] if cell.lower() not in MISSING]
+    if filled and all(map(is_value, filled)):
+        return "numbers"
+    cells = table.texts(column)
+    present = cells.filter(pc.invert(pc.is_in(pc.utf8_lower(cells), pc.cast([*MISSING], "string"))))
+    filled = present[:SAMPLE_ROWS].to_pylist()
+    if filled and 2 * sum(map(is_value, filled)) >= len(filled):
+        return "numbers"
+    cells = cells.filter(pc.not_equal(cells, ""))
+    distinct = len(cells.unique())
+    varies = filled and (distinct > 1 or len(cells) < len(table.lines))
+    return "categories" if varies and distinct <= min(0.7 * len(cells), MAX_CATEGORIES) else None
+
+
+def plan_as_trained(table: Table, columns: list[int], own: Plan, trained: FeatureSchema) -> Plan:
+    """The model's rules, by heading or else by position. One without any had numbers alone."""
+    if trained.encoding is None:
+        return {column: rule for column, rule in own.items() if rule["as"] == "numbers"}
+    rules, place = json.loads(trained.encoding), {table.name(c): c for c in columns}
+    absent = [rule["name"] for rule in rules if rule["name"] not in place]
+    by_heading = table.header is not None and trained.columns is not None
+    if not absent and (by_heading or len(own) <= len(rules) == len({r["name"] for r in rules})):
+        return {place[rule["name"]]: rule for rule in rules}
+    for found in () if by_heading else (own, columns):
+        if len(found) == len(rules):
+            return dict(zip(found, rules, strict=True))
+    if by_heading:
+        raise DataError(f"{table.path} lacks features that the model needs: {listing(absent)}")
+    needs = f"the model was trained on {counted(len(rules), 'feature')}"
+    raise DataError(f"{needs}, and {table.path} has {len(own):,}")
+
+
+def encode(table: Table, plan: Plan) -> tuple[Matrix, list[str], list[str]]:
+    """The float32 matrix, the names of its columns, and notices."""
+    numbers = NumberReader(table, [c for c, rule in plan.items() if rule["as"] == "numbers"])
+    blocks, names, notices, filled = [], [], [], []
+    for column, rule in plan.items():
+        name = table.name(column)
+        if rule["as"] == "numbers":
+            block, gaps = _filled(numbers.read(column)[:, None], rule)
+            thin = len(plan) > 100 and 4 * np.count_nonzero(block) < len(block)
+            blocks.append(sp.csc_array(block) if thin else block)
+            names.append(name)
+            if gaps:
+                filled.append(f"{gaps:,} of {quoted(name)} with {rule['fill']:.4g}")
+        else:
+            encoder = _one_hot if rule["as"] == "categories" else _tf_idf
+            block, said = encoder(table.texts(column).to_pylist(), rule, f"column {quoted(name)}")
+            blocks.append(block)
+            names += [f"{name}{CATEGORY_MARK}{value}" for value in rule["values"]]
+            notices += said
+    if filled:
+        more = f", and those of {counted(len(filled) - 4, 'more column')}" * (len(filled) > 4)
+        notices.append(f"Filled empty cells: {', '.join(filled[:4])}{more}.")
+    if all(isinstance(block, np.ndarray) for block in blocks):
+        return np.concatenate([block.T for block in blocks]).T, names, notices
+    return sp.csr_array(sp.hstack([sp.csc_array(block) for block in blocks])), names, notices
+
+
+def _filled(values: np.ndarray, rule: Rule) -> tuple[np.ndarray, int]:
+    gaps = int(np.isnan(values).sum())
+    rule.setdefault("fill", float(np.nansum(values)) / max(1, len(values) - gaps))
+    if gaps:
+        from sklearn.impute import SimpleImputer
+
+        imputer = SimpleImputer(
+            strategy="constant", fill_value=rule["fill"], keep_empty_features=True
+        )
+        values = imputer.fit_transform(values)
+    return values.astype(np.float32), gaps
+
+
+def _one_hot(cells: list[str], rule: Rule, column: str) -> tuple[Any, list[str]]:
+    from sklearn.preprocessing import OneHotEncoder
+
+    present = sorted({*cells} - {""})
+    if not (values := rule.setdefault("values", present)):
+        raise DataError(f"{column} holds no categories")
+    encoder = OneHotEncoder(categories=[values], handle_unknown="ignore", dtype=np.float32)
+    gaps = f", and none for {counted(cells.count(''), 'empty cell')}" * ("" in cells)
+    notices = [f"One-hot encoded {column}: {some(values, 'value')}{gaps}."]
+    if unseen := sorted({*present} - {*values}):
+        notices.append(f"The model has not seen {some(unseen, 'value')} of {column}: all zeros.")
+    notices += look_alikes(present, f"values of {column}")
+    return encoder.fit_transform(np.array(cells, object)[:, None]), notices
+
+
+def _tf_idf(cells: list[str], rule: Rule, column: str) -> tuple[Any, list[str]]:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    if "values" not in rule:
+        try:
+            fitted = TfidfVectorizer(max_features=MAX_WORDS).fit(cells)
+        except ValueError:
+            raise DataError(f"{column} holds no words of two letters or more") from None
+        rule |= {"values": fitted.get_feature_names_out().tolist(), "idf": fitted.idf_.tolist()}
+    encoder = TfidfVectorizer(vocabulary=rule["values"], dtype=np.float32)
+    encoder.idf_ = np.array(rule["idf"], np.float32)
+    notice = f"Encoded {column} by TF-IDF of {counted(len(rule['values']), 'word')}."
+    return encoder.transform(cells), [notice]

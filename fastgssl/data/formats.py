@@ -1,0 +1,198 @@
+"""The formats of files, each with its reader. Any other file is a table of text."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.parsers import expat
+
+import pyarrow as pa
+
+from fastgssl.data.arrays import map_npy
+from fastgssl.data.dataset import DataError
+from fastgssl.data.files import opened, parsing, unpacked_name
+from fastgssl.data.graph_arrays import from_array, read_npz
+from fastgssl.data.limits import check_memory
+from fastgssl.data.options import ReadOptions
+from fastgssl.data.public.tu import read_tu_zip
+from fastgssl.data.tables.lines import read_blocks
+
+
+class Format(NamedTuple):
+    """`read` gives an Arrow table, a NetworkX graph, an array or a `Dataset`; None refuses.
+
+    `start` matches how such a file begins, should it come under another suffix.
+    """
+
+    name: str
+    suffixes: str
+    read: Callable[[Path, ReadOptions], Any] | None = None
+    start: str = "(?!)"
+
+
+def _bytes(path: Path) -> bytes:
+    with opened(path, "a file") as file:
+        parts: list[bytes] = []
+        while part := file.read(2**24):
+            parts.append(part)
+            check_memory(path, 2 * len(parts) * 2**24)
+    return b"".join(parts)
+
+
+def _text(path: Path, options: ReadOptions) -> str:
+    return "".join(text for _, text in read_blocks(path, options))
+
+
+def _library(module: str) -> Any:
+    """Imported when a file needs it, as most do not."""
+    return __import__(module, fromlist=["_"])
+
+
+def _parquet(path: Path, _: ReadOptions) -> pa.Table:
+    return _library("pyarrow.parquet").ParquetFile(pa.BufferReader(_bytes(path))).read()
+
+
+def _feather(path: Path, _: ReadOptions) -> pa.Table:
+    return pa.ipc.open_file(_bytes(path)).read_all()
+
+
+def _json_lines(path: Path, options: ReadOptions) -> pa.Table:
+    return _records(_text(path, options))
+
+
+def _records(text: str) -> pa.Table:
+    """Arrow takes text that looks like a date for one, and has to be told not to."""
+    arrow, content = _library("pyarrow.json"), pa.py_buffer(text.encode())
+    whole = arrow.ReadOptions(block_size=min(len(content) + 1, 2**30), use_threads=False)
+    table = arrow.read_json(pa.BufferReader(content), whole)
+    dates = [field.name for field in table.schema if pa.types.is_timestamp(field.type)]
+    as_text = arrow.ParseOptions(explicit_schema=pa.schema(dict.fromkeys(dates, pa.string())))
+    again = arrow.read_json(pa.BufferReader(content), whole, as_text) if dates else table
+    return again.select(table.column_names)
+
+
+def _json(path: Path, options: ReadOptions) -> Any:
+    """Node-link data, a list of records, or one record a line."""
+    text = _text(path, options).strip()
+    content, end = json.JSONDecoder().raw_decode(text)
+    if isinstance(content, list):
+        return _records("\n".join(map(json.dumps, content)))
+    if end < len(text):
+        return _records(text)
+    edges = "links" if "links" in content else "edges"
+    if not all("source" in edge for edge in content[edges]):
+        raise ValueError("each of its edges needs a source and a target")
+    content |= {"multigraph": True, "directed": content.get("directed", True)}
+    return _library("networkx").node_link_graph(content, edges=edges)
+
+
+def _matrix_market(path: Path, options: ReadOptions) -> Any:
+    matrix = _library("scipy.io").mmread(pa.BufferReader(_text(path, options).encode()))
+    return from_array(path, _library("scipy.sparse").coo_array(matrix), options, first_id=1)
+
+
+def _xml(path: Path) -> bytes:
+    def refuse(*_: object) -> None:
+        raise ValueError("it declares XML entities, which are never expanded")
+
+    content, parser = _bytes(path).lstrip(), expat.ParserCreate()
+    parser.EntityDeclHandler = refuse
+    parser.Parse(content, True)
+    return content
+
+
+def _graphml(path: Path, _: ReadOptions) -> Any:
+    graphs = list(_library("networkx").GraphMLReader()(string=_xml(path)))
+    if len(graphs) != 1:
+        raise ValueError(f"it must hold one graph in GraphML's namespace, not {len(graphs)}")
+    return graphs[0]
+
+
+def _gexf(path: Path, _: ReadOptions) -> Any:
+    return _library("networkx").read_gexf(_library("io").BytesIO(_xml(path)))
+
+
+def _gml(path: Path, options: ReadOptions) -> Any:
+    """Nodes go by their labels, if those tell them apart. Files rarely declare repeated edges."""
+    networkx = _library("networkx")
+    text = re.sub(r"\bgraph\s*\[", r"\g<0> multigraph 1 ", _text(path, options), count=1)
+    graph = networkx.parse_gml(text, label=None)
+    labels = dict(graph.nodes(data="label"))
+    if len({*labels.values()} - {None}) < len(graph):
+        return graph
+    networkx.remove_node_attributes(graph, "label")
+    return networkx.relabel_nodes(graph, labels)
+
+
+def _pajek(path: Path, options: ReadOptions) -> Any:
+    text = re.sub(r"(?m)^[ \t]*(%.*)?(\n|(?=\S))", "", _text(path, options))
+    if not (declared := re.search(r"(?im)^\*vertices\s+(\d+)", text)):
+        return None  # Plain lists of edges are called .net too.
+    if other := re.search(r"(?im)^\*(?!network|vertices|edges\b|arcs\b|matrix)\w+", text):
+        raise ValueError(f"its section {other[0]} is not supported; list one edge a line")
+    networkx = _library("networkx")
+    graph = networkx.parse_pajek(text)
+    if len(graph) != int(declared[1]):
+        raise ValueError(f"it declares {declared[1]} vertices, and names {len(graph)} different")
+    networkx.remove_node_attributes(graph, "id", "x", "y", "shape")  # How to draw it.
+    return graph
+
+
+def _sif(path: Path, options: ReadOptions) -> Any:
+    """A node, then an interaction and its targets, if it has any."""
+    text, graph = _text(path, options), _library("networkx").MultiDiGraph()
+    separator = "\t" if "\t" in text else None
+    for number, line in enumerate(text.split("\n"), 1):
+        cells = [*filter(None, map(str.strip, line.split(separator)))]
+        if len(cells) == 2:
+            raise ValueError(f"line {number} needs a source, an interaction and a target")
+        graph.add_nodes_from(cells[:1])
+        graph.add_edges_from((cells[0], end, {"interaction": cells[1]}) for end in cells[2:])
+    return graph
+
+
+FORMATS = (
+    Format("a NumPy array", ".npy", lambda path, _: map_npy(path)),
+    Format("NumPy arrays", ".npz", read_npz),
+    Format("Parquet", ".parquet .pq", _parquet, "PAR1.*\0"),
+    Format("Feather", ".feather .arrow", _feather, "ARROW1\0"),
+    Format("JSON Lines", ".jsonl .ndjson", _json_lines, r'\{\s*"[^\n]*":[^\n]*\}\s*\n\s*\{'),
+    Format("JSON", ".json", _json, r'(\[\s*)?\{\s*"[^\n]*":|\[\s*\[|\[[^\n]*,[^\n]*\]\s*\n\['),
+    Format("Matrix Market", ".mtx", _matrix_market, "%%MatrixMarket"),
+    Format("GraphML", ".graphml", _graphml, "<.*<graphml|<graphml"),
+    Format("GEXF", ".gexf", _gexf, "<.*<gexf|<gexf"),
+    Format("GML", ".gml", _gml, r"(Creator[^\n]*\s+)?(Version[^\n]*\s+)?graph\s*\["),
+    Format("Pajek", ".net .pajek .paj", _pajek, r"(%[^\n]*\s+)*\*(?i:vertices|network)\s"),
+    Format("Cytoscape's SIF", ".sif", _sif),
+    Format("a spreadsheet", ".xlsx .xlsm .xls .ods", start="PK\3\4.*(xl/|Content_Types|mimetype)"),
+    Format("a pickle, which could run code", ".pt .pth .pkl .pickle .gpickle .joblib"),
+    Format("MATLAB or HDF5 data", ".mat .h5 .hdf5 .h5ad", start="MATLAB \\d|\x89HDF"),
+    Format("a database", ".db .sqlite .duckdb", start="SQLite format"),
+    Format("an archive", ".tar .tgz .7z .rar .zst", start="PK\3\4|\x1f\x8b|BZh\\d1AY|\xfd7zXZ"),
+    Format("Graphviz's DOT", ".dot .gv", start=r"(strict )?(di)?graph\b[^\n]*\{"),
+    Format("XML", ".xml .xgmml .html .owl .rdf", start=r"<\?xml|<!DOCTYPE|<html"),
+    Format("GUESS's GDF", ".gdf", start="nodedef>"),
+    Format("DIMACS", ".dimacs", start=r"(c\b[^\n]*\s+)*p [a-z]+ \d+ \d+"),
+    Format("an adjacency list", ".adjlist .metis"),
+)
+
+
+def read_format(path: Path, options: ReadOptions) -> Any:
+    """What the format's reader gives, or None for a table of text."""
+    name = unpacked_name(path)
+    if path.suffix.lower() == ".zip" and name.name.endswith("_A.txt"):
+        return read_tu_zip(path, path.stem)
+    found = next((f for f in FORMATS if name.suffix.lower() in f.suffixes.split()), None)
+    if (found is None or name.suffix == ".xml") and path.is_file():  # A pipe can be read once.
+        with opened(path, "text") as file:
+            start = file.read(4096).removeprefix(b"\xef\xbb\xbf").lstrip().decode("latin-1")
+        found = next((f for f in FORMATS if re.match(f.start, start, re.DOTALL)), found)
+    if found is None:
+        return None
+    if found.read is None:
+        raise DataError(
+            f"{path} is {found.name}, and is not read; save the table as CSV or Parquet"
+        )
+    with parsing(path, found.name):
+        return found.read(path, options)

@@ -1,0 +1,88 @@
+"""The rows of a table of text, parsed by Arrow a block at a time."""
+
+import csv
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from fastgssl.data.dataset import DataError
+from fastgssl.data.limits import MAX_LINE_LENGTH
+from fastgssl.data.tables.lines import Line, delimited, delimiter_of
+
+_CHARACTERS_PER_COLUMN = 2**12  # Each column of a block costs a few calls, so wide blocks are long.
+
+
+class Block(NamedTuple):
+    """`beyond` holds, by row, the cells for which there was no column."""
+
+    lines: np.ndarray
+    columns: list[pa.ChunkedArray]
+    beyond: dict[int, list[str]]
+
+
+def parse_blocks(path: Path, texts: Iterable[Line], separator: str, width: int) -> Iterator[Block]:
+    """Short rows are padded, and empty lines are rows of empty cells."""
+    first, text = 0, ""
+    for number, more in itertools.chain(texts, [(0, "")]):
+        first, text = first if text else number, text + more
+        if not text or (more and len(text) < min(width * _CHARACTERS_PER_COLUMN, 2**26)):
+            continue
+        # The last row is the empty line added here, unless it falls within a quoted cell.
+        lines, columns, beyond = _parse(delimited(text, separator) + "\n", separator, width)
+        count = len(lines) - 1
+        trimmed = [pc.utf8_trim_whitespace(cells[:count]) for cells in columns]
+        beyond.pop(count, None)
+        yield Block(first + lines[:count], trimmed, beyond)
+        last = int(lines[-1])
+        first, text = first + last, "" if last == text.count("\n") else text.split("\n", last)[-1]
+        if text and (not more or len(text) > MAX_LINE_LENGTH):
+            raise DataError(f"{path}, line {first}: a quote is opened and never closed")
+
+
+def _parse(text: str, separator: str, width: int) -> Block:
+    ragged: dict[int, str] = {}
+
+    def set_aside(row: Any) -> str:
+        ragged[row.number - 1] = row.text
+        return "skip"
+
+    content, names, delimiter = text.encode(), [*map(str, range(width))], delimiter_of(separator)
+    columns = arrow_csv.read_csv(
+        pa.BufferReader(content),
+        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+        arrow_csv.ParseOptions(
+            delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=set_aside
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    ).columns
+    count, beyond = len(columns[0]) + len(ragged), {}
+    lines = np.arange(count, dtype=np.uint32)
+    if ragged:
+        rows = [next(csv.reader([row[: 2**17]], delimiter=delimiter)) for row in ragged.values()]
+        beyond = {row: cells[width:] for row, cells in zip(ragged, rows, strict=True)}
+        order = np.argsort(np.concatenate([np.delete(lines, [*ragged]), [*ragged]]), kind="stable")
+        padded = zip(*([*cells, *[""] * width][:width] for cells in rows), strict=True)
+        columns = [
+            pa.chunked_array([*cells.chunks, pa.array(more, pa.string())]).take(order)
+            for cells, more in zip(columns, padded, strict=True)
+        ]
+    if '"' in text and count != text.count("\n"):
+        breaks = np.sum([pc.count_substring(cells, "\n").to_numpy() for cells in columns], 0)
+        breaks[[*ragged]] = [row.count("\n") for row in ragged.values()]
+        lines[1:] += np.cumsum(breaks[:-1], dtype=np.uint32)
+    return Block(lines, columns, {row: cells for row, cells in beyond.items() if any(cells)})
+
+
+def rows_equal(columns: list[pa.ChunkedArray], cells: list[str]) -> np.ndarray:
+    """Which rows hold just these cells."""
+    rows = pc.indices_nonzero(pc.equal(columns[0], cells[0]))
+    for column, cell in zip(columns[1:], cells[1:], strict=True):
+        if len(rows):
+            rows = pc.filter(rows, pc.equal(column.take(rows), cell))
+    return np.array(rows, np.int64)
