@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fastgssl.backends.precision import accumulator, softplus
-from fastgssl.backends.primitives.softplus import softplus_sum
+from fastgssl.backends.primitives.softplus import Targets, softplus_rows
 from fastgssl.backends.selection import requested
 from fastgssl.ops import checks
 from fastgssl.ops.autograd import in_one_pass
@@ -32,7 +32,10 @@ def pair_softplus(
 
     def kernel(*needs: bool) -> tuple[Tensor, ...]:
         rows = x.detach().to(dtype), y.detach().to(dtype)
-        return softplus_sum(requested(), *rows, batch, *weights, *needs)
+        costs, *gradients = softplus_rows(
+            requested(), *rows, None, Targets(batch, *weights), *needs
+        )
+        return costs.sum(), *gradients
 
     def formula(x: Tensor, y: Tensor) -> Tensor:
         scores, own = x.to(ones.dtype) @ y.to(ones.dtype).T, batch.long()[:, None]

@@ -27,36 +27,11 @@ class Targets(NamedTuple):
     negative_weight: Tensor
 
 
-def _check_batch(x: Tensor, y: Tensor, batch: Tensor, *_: object) -> None:
-    check_range("batch", batch, y.shape[0])
-
-
-@primitive(_check_batch)
-def softplus_sum(
-    x: Tensor,
-    y: Tensor,
-    batch: Tensor,
-    positive_weight: Tensor,
-    negative_weight: Tensor,
-    need_x: bool,
-    need_y: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """A weighted binary cross entropy over all pairs, and its gradients, in one pass.
-
-    With s = x[i] . y[j], a pair adds positive_weight[i] softplus(-s) if j == batch[i], and
-    negative_weight[i] softplus(s) otherwise. The weights are [N] acc, positive, and may be as
-    small as 1 / (N M). Small terms keep their relative accuracy. Returns the 0-d total and its
-    gradients with respect to `x` [N, D] and `y` [M, D], all in acc.
-    """
-    total = positive_weight.new_empty(())
-    return total, gradient_like(x, need_x, total), gradient_like(y, need_y, total)
-
-
-def _check_owners(x: Tensor, y: Tensor, scaling: object, targets: Targets, *_: object) -> None:
+def _check_batch(x: Tensor, y: Tensor, scaling: object, targets: Targets, *_: object) -> None:
     check_range("batch", targets.batch, y.shape[0])
 
 
-@primitive(_check_owners)
+@primitive(_check_batch)
 def softplus_rows(
     x: Tensor, y: Tensor, scaling: Scaling | None, targets: Targets, need_x: bool, need_y: bool
 ) -> tuple[Tensor, Tensor, Tensor]:

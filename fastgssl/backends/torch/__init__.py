@@ -21,7 +21,7 @@ from fastgssl.backends.torch.rows import (
     row_softplus,
 )
 from fastgssl.backends.torch.sampling import keep_mask, sample_neighbours, walks
-from fastgssl.backends.torch.softplus import softplus_rows, softplus_sum
+from fastgssl.backends.torch.softplus import softplus_rows
 from fastgssl.backends.torch.spmm import build_csr, edge_dot, edit_csr, spmm, spmm_extreme
 
 __all__ = [
@@ -44,7 +44,6 @@ __all__ = [
     "row_softplus",
     "sample_neighbours",
     "softplus_rows",
-    "softplus_sum",
     "spmm",
     "spmm_extreme",
     "top_k",
