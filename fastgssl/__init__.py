@@ -12,6 +12,7 @@ from fastgssl.nn.losses import (
     InfoNCELoss,
     LocalGlobalLoss,
     MMDLoss,
+    SigmoidLoss,
     SupervisedContrastiveLoss,
 )
 from fastgssl.nn.memory_bank import MemoryBank
@@ -21,10 +22,13 @@ from fastgssl.ops.bank import bank_info_nce, bank_nce
 from fastgssl.ops.contrastive import info_nce
 from fastgssl.ops.discriminators import bilinear_scores, dgi_loss, local_global_loss
 from fastgssl.ops.distances import kernel_matrix, mmd, mmd_matrix
+from fastgssl.ops.edge_dot import edge_dot
+from fastgssl.ops.formula.reduce import pairwise_reduce
 from fastgssl.ops.graph import Graph
 from fastgssl.ops.logsumexp import pairwise_logsumexp
 from fastgssl.ops.neighbours import knn_graph
 from fastgssl.ops.sampling import weave_walks
+from fastgssl.ops.sigmoid import sigmoid_loss
 from fastgssl.ops.supervised import supervised_contrastive
 
 __version__ = "0.2.0"
@@ -43,11 +47,13 @@ __all__ = [
     "LocalGlobalLoss",
     "MMDLoss",
     "MemoryBank",
+    "SigmoidLoss",
     "SupervisedContrastiveLoss",
     "bank_info_nce",
     "bank_nce",
     "bilinear_scores",
     "dgi_loss",
+    "edge_dot",
     "info_nce",
     "kernel_matrix",
     "knn_graph",
@@ -58,7 +64,9 @@ __all__ = [
     "mmd",
     "mmd_matrix",
     "pairwise_logsumexp",
+    "pairwise_reduce",
     "readout",
+    "sigmoid_loss",
     "spmm",
     "supervised_contrastive",
     "use_backend",

@@ -13,6 +13,7 @@ from fastgssl.ops.contrastive import NEGATIVES, info_nce
 from fastgssl.ops.discriminators import AVERAGES, dgi_loss, local_global_loss
 from fastgssl.ops.distances import mmd
 from fastgssl.ops.ranks import SharedGroup
+from fastgssl.ops.sigmoid import check_bias, sigmoid_loss
 from fastgssl.ops.supervised import supervised_contrastive
 
 _CHOICES = {
@@ -50,7 +51,11 @@ class _Loss(nn.Module):
 
 
 class InfoNCELoss(_Loss):
-    """`info_nce`. Pass an `nn.Parameter` as `temperature` to learn it."""
+    """`info_nce` of two views [N, D]. Pass an `nn.Parameter` as `temperature` to learn it.
+
+    >>> fastgssl.InfoNCELoss(temperature=0.2)(torch.eye(4), torch.eye(4))
+    tensor(0.0200)
+    """
 
     def __init__(
         self,
@@ -77,8 +82,39 @@ class InfoNCELoss(_Loss):
         return info_nce(a, b, group=self._shared.group, **self._options())
 
 
+class SigmoidLoss(_Loss):
+    """`sigmoid_loss` of `a` [N, D] and `b` [M, D]. An `nn.Parameter` option is learned.
+
+    >>> loss = fastgssl.SigmoidLoss(bias=torch.nn.Parameter(torch.tensor(-5.0)))
+    >>> round(loss(torch.eye(4), torch.eye(4)).item(), 4), list(loss.state_dict())
+    (0.0269, ['bias'])
+    """
+
+    def __init__(
+        self,
+        *,
+        temperature: float | Tensor = 0.1,
+        bias: float | Tensor = -10.0,
+        normalize: bool = True,
+        reduction: str = "mean",
+        group: ProcessGroup | None = None,
+    ) -> None:
+        check_bias(bias)
+        super().__init__(
+            temperature=temperature, bias=bias, normalize=normalize, reduction=reduction
+        )
+        self._shared = SharedGroup(group)
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        return sigmoid_loss(a, b, group=self._shared.group, **self._options())
+
+
 class SupervisedContrastiveLoss(_Loss):
-    """`supervised_contrastive`."""
+    """`supervised_contrastive` of `z` [N, D], with `labels` [N] or multi-hot [N, C].
+
+    >>> fastgssl.SupervisedContrastiveLoss()(torch.eye(3), torch.tensor([0, 0, 1]))
+    tensor(0.6931)
+    """
 
     def __init__(
         self, *, temperature: float | Tensor = 0.1, normalize: bool = True, reduction: str = "mean"
@@ -90,7 +126,11 @@ class SupervisedContrastiveLoss(_Loss):
 
 
 class DGILoss(_Loss):
-    """`dgi_loss`."""
+    """`dgi_loss` of real patches [N, D], corrupted patches [M, D] and one summary [S].
+
+    >>> fastgssl.DGILoss()(torch.ones(3, 2), -torch.ones(3, 2), torch.ones(2))
+    tensor(0.1269)
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -102,7 +142,11 @@ class DGILoss(_Loss):
 
 
 class LocalGlobalLoss(_Loss):
-    """`local_global_loss`."""
+    """`local_global_loss` of `patches` [N, D], `summaries` [G, S] and each patch's graph [N].
+
+    >>> fastgssl.LocalGlobalLoss()(torch.eye(2), torch.eye(2), torch.tensor([0, 1]))
+    tensor(1.0064)
+    """
 
     def __init__(self, *, average: str = "node", group: ProcessGroup | None = None) -> None:
         super().__init__(average=average)
@@ -117,7 +161,12 @@ class LocalGlobalLoss(_Loss):
 
 
 class BankInfoNCELoss(_Loss):
-    """`bank_info_nce`."""
+    """`bank_info_nce` of `query` and `positive` [Q, D], against a bank [size, D].
+
+    >>> rows = torch.eye(4)
+    >>> fastgssl.BankInfoNCELoss(temperature=0.2)(rows[:1], rows[:1], rows[1:])
+    tensor(0.0200)
+    """
 
     def __init__(
         self,
@@ -150,7 +199,12 @@ class BankInfoNCELoss(_Loss):
 
 
 class BankNCELoss(_Loss):
-    """`bank_nce`."""
+    """`bank_nce` of `query` and `positive` [Q, D], against a bank [size, D].
+
+    >>> rows = torch.eye(4)
+    >>> fastgssl.BankNCELoss(log_z=0.0, temperature=1.0)(rows[:1], rows[:1], rows[1:])
+    tensor(2.3927)
+    """
 
     def __init__(
         self,
@@ -185,7 +239,11 @@ class BankNCELoss(_Loss):
 
 
 class MMDLoss(_Loss):
-    """`mmd`."""
+    """`mmd`, the squared discrepancy between the samples `x` [N, D] and `y` [M, D].
+
+    >>> fastgssl.MMDLoss(kernel="energy")(torch.zeros(2, 1), torch.ones(3, 1))
+    tensor(2.)
+    """
 
     def __init__(
         self, *, kernel: str = "rbf", bandwidth: Bandwidth = "median", unbiased: bool = True

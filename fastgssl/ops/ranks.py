@@ -30,6 +30,10 @@ class Ranks(NamedTuple):
         start = sum(counts[: self.rank])
         return slice(start, start + counts[self.rank])
 
+    def exchange(self, own: object, like: Tensor) -> list[Any]:
+        """Every rank's small Python object, in rank order. `like` is on this rank's device."""
+        return _exchange_objects(self.group, _device_for_messages(self.group, [like]), own)
+
     def gather(self, x: Tensor, counts: Sequence[int]) -> Tensor:
         """All ranks' rows of `x`, in rank order. Backward sums their gradients over the ranks."""
         if self.training and x.is_floating_point() and not x.requires_grad:
@@ -52,7 +56,7 @@ def meet(
         result = check()
     except (TypeError, ValueError) as error:
         _exchange(group, device, [1, 0, 0, *[0] * len(tensors)])
-        _explain(group, device, str(error))
+        _exchange_objects(group, device, str(error))
         raise
     form = f"{options} on rows of {[(list(x.shape[1:]), x.dtype) for x in tensors]}"
     training = any(needs_grad(x) for x in tensors)
@@ -61,10 +65,10 @@ def meet(
     )
     if any(failed):
         rank = failed.index(1)
-        reason = _explain(group, device, "")[rank]
+        reason = _exchange_objects(group, device, "")[rank]
         raise ValueError(f"rank {rank} was given a bad argument: {reason}")
     if len(set(forms)) > 1:
-        texts = _explain(group, device, form)
+        texts = _exchange_objects(group, device, form)
         calls = "; ".join(f"rank {rank}: {text}" for rank, text in enumerate(texts))
         raise ValueError(f"all ranks must pass the same options, widths and dtypes, got {calls}")
     return result, Ranks(group, group.rank(), group.size(), rows, any(trains))
@@ -82,11 +86,11 @@ def _exchange(group: ProcessGroup, device: torch.device, numbers: list[int]) -> 
     return _all_gather(torch.tensor(numbers, device=device), group).T.tolist()
 
 
-def _explain(group: ProcessGroup, device: torch.device, text: str) -> list[Any]:
-    texts = [None] * group.size()
+def _exchange_objects(group: ProcessGroup, device: torch.device, own: object) -> list[Any]:
+    everyone = [None] * group.size()
     with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
-        dist.all_gather_object(texts, text, group=group)  # it takes the current card
-    return texts
+        dist.all_gather_object(everyone, own, group=group)  # it takes the current card
+    return everyone
 
 
 def _all_gather(x: Tensor, group: ProcessGroup) -> Tensor:

@@ -6,7 +6,12 @@ Pass float64 for the exact answer.
 """
 
 from fastgssl.reference.bank import bank_info_nce, bank_nce
-from fastgssl.reference.contrastive import info_nce, pairwise_logsumexp, supervised_contrastive
+from fastgssl.reference.contrastive import (
+    info_nce,
+    pairwise_logsumexp,
+    sigmoid_loss,
+    supervised_contrastive,
+)
 from fastgssl.reference.discriminators import bilinear_scores, dgi_loss, local_global_loss
 from fastgssl.reference.distances import (
     kernel_matrix,
@@ -15,7 +20,8 @@ from fastgssl.reference.distances import (
     mmd,
     mmd_matrix,
 )
-from fastgssl.reference.graphs import adjacency, gcn_normalized, readout, spmm
+from fastgssl.reference.formula import pairwise_reduce
+from fastgssl.reference.graphs import adjacency, edge_dot, gcn_normalized, readout, spmm
 from fastgssl.reference.rows import bias_prelu
 from fastgssl.reference.sampling import keep_mask, sample_neighbours, weave_walks
 
@@ -26,6 +32,7 @@ __all__ = [
     "bias_prelu",
     "bilinear_scores",
     "dgi_loss",
+    "edge_dot",
     "gcn_normalized",
     "info_nce",
     "keep_mask",
@@ -36,8 +43,10 @@ __all__ = [
     "mmd",
     "mmd_matrix",
     "pairwise_logsumexp",
+    "pairwise_reduce",
     "readout",
     "sample_neighbours",
+    "sigmoid_loss",
     "spmm",
     "supervised_contrastive",
     "weave_walks",

@@ -67,6 +67,17 @@ def spmm(graph: Edges, x: Tensor, *, reduce: str = "sum") -> Tensor:
     return readout(messages, targets, reduce=reduce, num_graphs=count_nodes(graph)[1])
 
 
+def edge_dot(graph: Edges, x: Tensor, y: Tensor) -> Tensor:
+    """x[source] . y[target] for each edge, as [E].
+
+    >>> graph = fastgssl.Graph.from_edge_index(torch.tensor([[0, 1], [1, 1]]), num_nodes=2)
+    >>> fastgssl.reference.edge_dot(graph, torch.eye(2), torch.eye(2))
+    tensor([0., 1.])
+    """
+    sources, targets = graph.edge_index.long()
+    return (x.index_select(0, sources) * y.index_select(0, targets)).sum(1)
+
+
 def readout(
     x: Tensor, batch: Tensor, *, reduce: str = "mean", num_graphs: int | None = None
 ) -> Tensor:

@@ -69,6 +69,27 @@ def _dense_gcn(edge_index, edge_weight, x):
     return reference.gcn_normalized(edge_list(edge_index, edge_weight, len(x))) @ x
 
 
+def _edge_dot(edge_index, x, y):
+    graph = fastgssl.Graph.from_edge_index(edge_index, num_nodes=(len(x), len(y)))
+    return fastgssl.edge_dot(graph, x, y)
+
+
+def _dense_edge_dot(edge_index, x, y):
+    return reference.edge_dot(edge_list(edge_index, None, (len(x), len(y))), x, y)
+
+
+def _formula(s, scale=0.5, by_row=1.0, by_column=0.0):
+    return (s * scale + by_column).square().log1p() * by_row + s / 8
+
+
+def _with_formula(pairwise_reduce):
+    def function(x, y, scale=None, by_row=None, by_column=None, **options):
+        operands = () if scale is None else (scale, by_row, by_column)
+        return pairwise_reduce(_formula, x, y, *operands, **options)
+
+    return function
+
+
 def edge_list(edge_index, edge_weight, num_nodes):
     """A graph for the reference formulas that owes nothing to `Graph`."""
     return SimpleNamespace(edge_index=edge_index, edge_weight=edge_weight, num_nodes=num_nodes)
@@ -78,6 +99,11 @@ def edge_list(edge_index, edge_weight, num_nodes):
 _ADAPTERS = {
     "spmm": (_spmm, _dense_spmm),
     "gcn_normalized": (_gcn, _dense_gcn),
+    "edge_dot": (_edge_dot, _dense_edge_dot),
+    "pairwise_reduce": (
+        _with_formula(fastgssl.pairwise_reduce),
+        _with_formula(reference.pairwise_reduce),
+    ),
     "bias_prelu": (bias_prelu, reference.bias_prelu),
 }
 _ONE_WAY = {"symmetric": False, "reduction": "none"}
@@ -112,6 +138,14 @@ CASES = [
     Case("info_nce", learnt(inputs.extra_rows), negatives="both", **_ONE_WAY),
     Case("supervised_contrastive", inputs.labelled, temperature=0.2),
     Case("supervised_contrastive", learnt(inputs.labelled), normalize=False, reduction="none"),
+    Case("supervised_contrastive", inputs.multi_hot, reduction="none"),
+    Case("sigmoid_loss", inputs.views),
+    Case("sigmoid_loss", learnt(inputs.extra_rows), bias=-2.5, reduction="none"),
+    Case("sigmoid_loss", learnt(inputs.views), bias=0.5, normalize=False, reduction="sum"),
+    Case("edge_dot", inputs.endpoints),
+    Case("pairwise_reduce", inputs.with_operands, reduce="logsumexp", metric="cosine"),
+    Case("pairwise_reduce", inputs.with_operands, metric="squared_euclidean", reduction="mean"),
+    Case("pairwise_reduce", inputs.pairs, reduce="max"),
     Case("pairwise_logsumexp", inputs.pairs),
     Case("pairwise_logsumexp", inputs.identified, normalize=True, temperature=0.2),
     Case("pairwise_logsumexp", learnt(inputs.rows)),
@@ -140,6 +174,7 @@ CASES = [
 ]
 TWINS = {
     "info_nce": "InfoNCELoss",
+    "sigmoid_loss": "SigmoidLoss",
     "supervised_contrastive": "SupervisedContrastiveLoss",
     "dgi_loss": "DGILoss",
     "local_global_loss": "LocalGlobalLoss",

@@ -117,6 +117,27 @@ def labelled(new, n, m, d):
     return {"z": new.rows(n, d), "labels": labels}
 
 
+def multi_hot(new, n, m, d):
+    labels = new.indices(n // 2 + 1, n, 4) == 0
+    labels[:2, 0] = True
+    return {"z": new.rows(n, d), "labels": labels}
+
+
+def endpoints(new, n, m, d):
+    edge_index = edges(new, m, n)
+    edge_index[1, -1] = n - 1
+    return {"edge_index": edge_index, "x": new.rows(m, d), "y": new.rows(n, d)}
+
+
+def with_operands(new, n, m, d):
+    """For a formula: an operand that is 0-d, one for each row and one for each column."""
+    return pairs(new, n, m, d) | {
+        "scale": new.temperature(),
+        "by_row": new.positive(n, 1),
+        "by_column": new.normal(1, m),
+    }
+
+
 def rows(new, n, m, d):
     return {"x": new.rows(n, d)}
 

@@ -1,0 +1,14 @@
+"""`pairwise_reduce`: a user's elementwise formula over all pairs, one strip at a time.
+
+elementwise   the torch calls that a formula may make
+recording     calls the formula once, on stand-ins, and writes down those calls
+program       replays them on a strip
+operands      the formula's other arguments, and their strips
+scores        the strips of scores, and the products that carry gradients back
+step          one strip's row results and slopes
+sweep         the loop over strips
+dense         the same results from the whole matrix, for higher derivatives
+rule          the autograd rule, and the op that `torch.compile` sees
+shares        the columns of other ranks
+reduce        the public function
+"""

@@ -1,0 +1,76 @@
+"""The columns of a formula, gathered from the ranks that each hold a share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fastgssl.ops.autograd import needs_grad
+from fastgssl.ops.formula.operands import is_sparse, name_of
+from fastgssl.ops.graph import Graph
+from fastgssl.ops.ranks import Ranks
+
+
+class _Form(NamedTuple):
+    """What the other ranks must know of an operand."""
+
+    shape: tuple[int, ...]  # padded to two dimensions, unless it is 0-d or a number
+    dtype: torch.dtype | None
+    sparse: bool
+    learned: bool
+
+
+def gather_columns(
+    formula: Callable[..., Tensor], y: Tensor, operands: Sequence[Any], ranks: Ranks
+) -> tuple[Tensor, list[Any]]:
+    """All ranks' rows of `y`, and the operands with all ranks' columns.
+
+    One rank's shapes may not tell a share of the columns from a vector of rows, or from a
+    constant, so all ranks' shapes decide. A bad one raises on every rank.
+    """
+    everyone = ranks.exchange([_form(operand) for operand in operands], y) if operands else []
+    forms = [[own[k] for own in everyone] for k in range(len(operands))]
+    shared = [_is_a_share(name_of(formula, k), form, ranks) for k, form in enumerate(forms)]
+    gathered = list(operands)
+    # Backward meets the other ranks at each gather, so what one learns, all must.
+    columns = ranks.gather(y, ranks.rows[1])
+    for k, form in enumerate(forms):
+        if shared[k]:
+            agreed = ranks._replace(training=any(own.learned for own in form))
+            gathered[k] = agreed.gather(operands[k].reshape(-1), ranks.rows[1])[None]
+    return columns, gathered
+
+
+def _form(operand: Any) -> _Form:
+    if isinstance(operand, Graph):
+        return _Form(operand._structure.shape[::-1], None, True, False)
+    if not isinstance(operand, Tensor):
+        return _Form((), None, False, False)
+    shape = (1, *operand.shape) if operand.dim() == 1 else tuple(operand.shape)
+    return _Form(shape, operand.dtype, is_sparse(operand), needs_grad(operand))
+
+
+def _is_a_share(name: str, forms: Sequence[_Form], ranks: Ranks) -> bool:
+    rows, columns = ranks.rows
+    shapes, dense = [form.shape for form in forms], not any(form.sparse for form in forms)
+    if dense and shapes == [(1, count) for count in columns]:
+        if ranks.size > 1 and set(rows) == set(columns) == {1}:
+            raise ValueError(
+                f"{name} has shape [1, 1], and every rank holds one row and one column, so it "
+                "could belong to either: give some rank a second row"
+            )
+        if len({form.dtype for form in forms}) > 1:
+            dtypes = [form.dtype for form in forms]
+            raise ValueError(f"{name} must have one dtype on all ranks, got {dtypes}")
+        return True
+    for rank, (form, count) in enumerate(zip(forms, rows, strict=True)):
+        whole = (count, sum(columns))
+        allowed = [whole] if form.sparse else [whole, (), (1, 1), (count, 1), (1, whole[1])]
+        if form.shape not in allowed:
+            raise ValueError(
+                f"{name} must have shape [], [{count}, 1] or {list(whole)} on rank {rank}, or on "
+                f"each rank [1, its rows of y], which are {columns}; the ranks gave "
+                f"{[list(shape) for shape in shapes]}"
+            )
+    return False
