@@ -1,4 +1,4 @@
-"""`ClipLoss` of OpenCLIP."""
+"""`ClipLoss` and `SigLipLoss` of OpenCLIP."""
 
 from typing import Any
 
@@ -8,12 +8,13 @@ from torch import Tensor, nn
 
 from fastgssl.backends.precision import accumulator
 from fastgssl.compat._in_batch import in_batch_loss
-from fastgssl.compat._refusals import refuse_overrides, unsupported
+from fastgssl.compat._refusals import refuse_overrides, require_choice, unsupported
 from fastgssl.ops import checks
 from fastgssl.ops.contrastive import info_nce
 from fastgssl.ops.ranks import Ranks, meet
+from fastgssl.ops.sigmoid import sigmoid_loss
 
-__all__ = ["ClipLoss"]
+__all__ = ["ClipLoss", "SigLipLoss"]
 
 
 class ClipLoss(nn.Module):
@@ -22,6 +23,10 @@ class ClipLoss(nn.Module):
     Across processes, each setting of `local_loss` and `gather_with_grad` has OpenCLIP's value and
     gradients, but no rank computes more than its own rows. No labels exist to be cached, so both
     settings of `cache_labels` do the same.
+
+    >>> from fastgssl.compat.open_clip import ClipLoss
+    >>> ClipLoss()(torch.eye(4), torch.eye(4), logit_scale=5.0)
+    tensor(0.0200)
     """
 
     def __init__(
@@ -58,7 +63,7 @@ class ClipLoss(nn.Module):
         if self.world_size > 1:
             loss = self._across_ranks(*arguments)
         else:
-            temperature = _checked_temperature(*arguments)
+            temperature = _checked_temperature("ClipLoss", *arguments)
             loss = in_batch_loss(*arguments[:2], temperature=temperature, normalize=False)
         if isinstance(logit_bias, Tensor):
             # A softmax cancels the bias, but DistributedDataParallel waits for its gradient.
@@ -68,20 +73,8 @@ class ClipLoss(nn.Module):
     def _across_ranks(
         self, images: Tensor, texts: Tensor, scale: float | Tensor, bias: float | Tensor | None
     ) -> Tensor:
-        group = dist.group.WORLD if dist.is_available() else None
-        if group is None:
-            raise ValueError(f"world_size={self.world_size} needs an initialised process group")
-
-        def check() -> float | Tensor:
-            if (self.rank, self.world_size) != (group.rank(), group.size()):
-                raise ValueError(
-                    f"rank and world_size must be this process's {group.rank()} and "
-                    f"{group.size()}, got {self.rank} and {self.world_size}"
-                )
-            return _checked_temperature(images, texts, scale, bias)
-
         mode = ("ClipLoss", self.local_loss, self.gather_with_grad)
-        temperature, ranks = meet(group, check, (images, texts), mode)
+        temperature, ranks = _join_ranks(self, mode, images, texts, scale, bias)
         if self.local_loss and not self.gather_with_grad:
             first = _anchors_share(images, texts, temperature, ranks)
             return (first + _anchors_share(texts, images, temperature, ranks)) / 2
@@ -90,18 +83,92 @@ class ClipLoss(nn.Module):
         if not self.gather_with_grad:
             # Only one rank's copy of the whole loss reaches a row, where ours counts them all.
             images, texts = (_DivideGradient.apply(x, ranks.size) for x in (images, texts))
-        loss = info_nce(images, texts, temperature=temperature, normalize=False, group=group)
+        loss = info_nce(images, texts, temperature=temperature, normalize=False, group=ranks.group)
         return loss if self.local_loss else _average(loss.detach()) + (loss - loss.detach())
 
 
+class SigLipLoss(nn.Module):
+    """The sigmoid loss of `logit_scale` x the features' dot products, plus `logit_bias`.
+
+    Both features are [N, D]. Across processes, a rank's loss is the mean over its images, against
+    all ranks' texts. No logits or labels are stored, so every `dist_impl`, `chunk_size` and
+    `cache_labels` does the same.
+
+    >>> from fastgssl.compat.open_clip import SigLipLoss
+    >>> SigLipLoss()(torch.eye(4), torch.eye(4), logit_scale=10.0, logit_bias=-5.0)
+    tensor(0.0269)
+    """
+
+    def __init__(
+        self,
+        cache_labels: bool = False,
+        rank: int = 0,
+        world_size: int = 1,
+        dist_impl: str | None = None,
+        chunk_size: int = 0,
+    ) -> None:
+        super().__init__()
+        self.cache_labels = cache_labels
+        self.rank = rank
+        self.world_size = world_size
+        self.dist_impl = dist_impl or "gather"
+        self.chunk_size = chunk_size
+        exchanges = ("bidir", "shift", "reduce", "gather")
+        require_choice("SigLipLoss", "dist_impl", self.dist_impl, exchanges)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        hooks = ["get_logits", "get_ground_truth", "_loss", "_chunked_loss", "_loss_chunk"]
+        refuse_overrides(cls, "SigLipLoss", hooks)
+
+    def forward(
+        self,
+        image_features: Tensor,
+        text_features: Tensor,
+        logit_scale: float | Tensor,
+        logit_bias: float | Tensor | None,
+        output_dict: bool = False,
+    ) -> Tensor | dict[str, Tensor]:
+        arguments = image_features, text_features, logit_scale, logit_bias
+        if self.world_size > 1:
+            temperature, ranks = _join_ranks(self, ("SigLipLoss",), *arguments)
+            group = ranks.group
+        else:
+            temperature, group = _checked_temperature("SigLipLoss", *arguments), None
+        bias = 0.0 if logit_bias is None else logit_bias
+        loss = sigmoid_loss(
+            *arguments[:2], temperature=temperature, bias=bias, normalize=False, group=group
+        )
+        return {"contrastive_loss": loss} if output_dict else loss
+
+
+def _join_ranks(
+    loss: ClipLoss | SigLipLoss, mode: tuple[Any, ...], *arguments: Any
+) -> tuple[float | Tensor, Ranks]:
+    """Check the arguments of `forward` on every rank of the default group."""
+    group = dist.group.WORLD if dist.is_available() else None
+    if group is None:
+        raise ValueError(f"world_size={loss.world_size} needs an initialised process group")
+
+    def check() -> float | Tensor:
+        if (loss.rank, loss.world_size) != (group.rank(), group.size()):
+            raise ValueError(
+                f"rank and world_size must be this process's {group.rank()} and "
+                f"{group.size()}, got {loss.rank} and {loss.world_size}"
+            )
+        return _checked_temperature(mode[0], *arguments)
+
+    return meet(group, check, arguments[:2], mode)
+
+
 def _checked_temperature(
-    images: Tensor, texts: Tensor, scale: float | Tensor, bias: float | Tensor | None
+    owner: str, images: Tensor, texts: Tensor, scale: float | Tensor, bias: float | Tensor | None
 ) -> float | Tensor:
     checks.floats("image_features", images, "N", "D")
     checks.floats("text_features", texts, *images.shape, like=images)
     for name, value in (("logit_scale", scale), ("logit_bias", bias)):
         if isinstance(value, Tensor) and value.numel() != 1:
-            raise unsupported("ClipLoss", f"a {name} of shape {list(value.shape)}", "pass a scalar")
+            raise unsupported(owner, f"a {name} of shape {list(value.shape)}", "pass a scalar")
     if not isinstance(scale, Tensor):
         return 1 / checks.positive("logit_scale", scale)
     checks.positive_values("logit_scale", scale)

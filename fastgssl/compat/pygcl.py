@@ -1,26 +1,38 @@
-"""PyGCL's `InfoNCE` and `JSD` losses and its two contrast models, without N x N masks."""
+"""PyGCL's InfoNCE and `JSD` losses and its two contrast models, without N x N masks."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
-from fastgssl.backends.precision import accumulator, product, softplus
+from fastgssl.backends.precision import product, softplus
+from fastgssl.compat._debiased import Debiased, unit, wide
 from fastgssl.compat._in_batch import in_batch_loss
 from fastgssl.compat._refusals import require_choice, unsupported
 from fastgssl.ops import checks
 from fastgssl.ops.aggregation import readout
 from fastgssl.ops.discriminators import dgi_loss, local_global_loss
 from fastgssl.ops.logsumexp import pairwise_logsumexp
-from fastgssl.ops.unit_rows import unit_rows
 
-__all__ = ["JSD", "DualBranchContrast", "InfoNCE", "SingleBranchContrast"]
+__all__ = [
+    "JSD",
+    "DebiasedInfoNCE",
+    "DualBranchContrast",
+    "HardnessInfoNCE",
+    "InfoNCE",
+    "SingleBranchContrast",
+]
 
 _JSD_OFFSET = 2 * math.log(2)
 
 
 class InfoNCE:
-    """Softmax contrast of cosines at temperature `tau`."""
+    """Softmax contrast of cosines at temperature `tau`.
+
+    >>> from fastgssl.compat.pygcl import InfoNCE
+    >>> InfoNCE(tau=0.2)(torch.eye(4), torch.eye(4), torch.eye(4), 1 - torch.eye(4))
+    tensor(0.0200)
+    """
 
     def __init__(self, tau: float | Tensor) -> None:
         self.tau = tau
@@ -34,7 +46,7 @@ class InfoNCE:
     ) -> Tensor:
         """The loss under the caller's own masks. It is dense, like them."""
         pos_mask, neg_mask = _checked_masks(anchor, sample, pos_mask, neg_mask)
-        logits = product(_unit(anchor) / self.tau, _unit(sample).T)
+        logits = product(unit(anchor) / self.tau, unit(sample).T)
         positives = (logits * pos_mask).sum(1) / pos_mask.sum(1)
         counts = (pos_mask + neg_mask).to(logits.dtype)
         return ((logits + counts.log()).logsumexp(1) - positives).mean()
@@ -45,22 +57,65 @@ class InfoNCE:
         return in_batch_loss(a, b, temperature=self.tau, negatives="both" if intraview else "cross")
 
     def _many_graphs(self, g: Tensor, h: Tensor, batch: Tensor) -> Tensor:
-        centres = readout(_unit(h), batch, num_graphs=g.shape[0])
+        centres = readout(unit(h), batch, num_graphs=g.shape[0])
         filled = batch.new_zeros(g.shape[0], dtype=torch.bool).index_fill_(0, batch.long(), True)
         return (self._graph_losses(g, h, centres) * filled).sum() / filled.sum()
 
     def _one_graph(self, g: Tensor, h: Tensor, corrupted: Tensor) -> Tensor:
-        logits = product(_unit(torch.cat((h, corrupted))), _unit(g)[0] / self.tau)
+        logits = product(unit(torch.cat((h, corrupted))), unit(g)[0] / self.tau)
         return logits.logsumexp(0) - logits[: h.shape[0]].mean()
 
     def _graph_losses(self, g: Tensor, h: Tensor, centres: Tensor) -> Tensor:
         """A graph's mean positive logit is its logit with the mean of its unit nodes."""
         totals = pairwise_logsumexp(g, h, temperature=self.tau, normalize=True)
-        return totals - (_unit(g) * centres).sum(1) / self.tau
+        return totals - (unit(g) * centres).sum(1) / self.tau
+
+
+class HardnessInfoNCE(Debiased):
+    """`DebiasedInfoNCE` in which a negative of logit t weighs e^(beta t), as in Robinson et al.
+
+    >>> from fastgssl.compat.pygcl import DualBranchContrast, HardnessInfoNCE
+    >>> DualBranchContrast(HardnessInfoNCE(tau=1.0), "L2L")(torch.eye(4), torch.eye(4))
+    tensor(0.6380)
+    """
+
+    def __init__(self, tau: float | Tensor, tau_plus: float = 0.1, beta: float = 1.0) -> None:
+        super().__init__(tau, tau_plus, beta)
+
+    def compute(
+        self,
+        anchor: Tensor,
+        sample: Tensor,
+        pos_mask: Tensor | None = None,
+        neg_mask: Tensor | None = None,
+    ) -> Tensor:
+        """The loss of `anchor` [N, D] and `sample` [M, D] under the caller's [N, M] masks."""
+        return self._under_masks(
+            anchor, sample, *_checked_masks(anchor, sample, pos_mask, neg_mask)
+        )
+
+    __call__ = compute
+
+
+class DebiasedInfoNCE(HardnessInfoNCE):
+    """InfoNCE that expects the share `tau_plus` of negatives to be false, as in Chuang et al.
+
+    >>> from fastgssl.compat.pygcl import DebiasedInfoNCE, DualBranchContrast
+    >>> DualBranchContrast(DebiasedInfoNCE(tau=1.0), "L2L")(torch.eye(4), torch.eye(4))
+    tensor(0.6380)
+    """
+
+    def __init__(self, tau: float | Tensor, tau_plus: float = 0.1) -> None:
+        super().__init__(tau, tau_plus, beta=0.0)
 
 
 class JSD:
-    """The Jensen-Shannon loss of dot products."""
+    """The Jensen-Shannon loss of dot products.
+
+    >>> from fastgssl.compat.pygcl import JSD
+    >>> JSD()(torch.eye(4), torch.eye(4), torch.eye(4), 1 - torch.eye(4))
+    tensor(-0.3799)
+    """
 
     def __init__(self, discriminator: None = None) -> None:
         if discriminator is not None:
@@ -75,7 +130,7 @@ class JSD:
     ) -> Tensor:
         """The loss under the caller's own masks. It is dense, like them."""
         pos_mask, neg_mask = _checked_masks(anchor, sample, pos_mask, neg_mask)
-        scores = product(_wide(anchor), _wide(sample).T)
+        scores = product(wide(anchor), wide(sample).T)
         positives = (softplus(-scores) * pos_mask).sum() / pos_mask.sum()
         return positives + (softplus(scores) * neg_mask).sum() / neg_mask.sum() - _JSD_OFFSET
 
@@ -92,7 +147,7 @@ class JSD:
         def positives(x: Tensor, y: Tensor) -> Tensor:
             return softplus(-(x * y).sum(1)).mean()
 
-        a, b = _wide(a), _wide(b)
+        a, b = wide(a), wide(b)
         within = (negatives(a, a) + negatives(b, b)) / 2
         return positives(a, b) + (negatives(a, b) + within) / 2 - _JSD_OFFSET
 
@@ -107,18 +162,22 @@ class _Contrast(nn.Module):
     _MODES: tuple[str, ...]
 
     def __init__(
-        self, loss: InfoNCE | JSD, mode: str, intraview_negs: bool = False, **kwargs: object
+        self,
+        loss: InfoNCE | HardnessInfoNCE | JSD,
+        mode: str,
+        intraview_negs: bool = False,
+        **kwargs: object,
     ) -> None:
         super().__init__()
         owner = type(self).__name__
-        if type(loss) not in (InfoNCE, JSD):
-            remedy = "take InfoNCE or JSD from fastgssl.compat.pygcl"
+        if type(loss) not in (InfoNCE, DebiasedInfoNCE, HardnessInfoNCE, JSD):
+            remedy = "take the loss from fastgssl.compat.pygcl"
             raise unsupported(owner, f"loss={type(loss).__name__}", remedy)
         require_choice(owner, "mode", mode, self._MODES)
         if intraview_negs and mode == "G2L":
             raise unsupported(owner, "intraview_negs=True with G2L", "PyGCL's fails there too")
         if kwargs:
-            raise unsupported(owner, ", ".join(kwargs), "InfoNCE and JSD take no further options")
+            raise unsupported(owner, ", ".join(kwargs), "its losses take no further options")
         self.loss = loss
         self.mode = mode
         self.intraview_negs = intraview_negs
@@ -148,7 +207,12 @@ class _Contrast(nn.Module):
 
 
 class SingleBranchContrast(_Contrast):
-    """Contrasts graphs with nodes within one view: `mode` is "G2L"."""
+    """Contrasts graphs with nodes within one view: `mode` is "G2L".
+
+    >>> from fastgssl.compat.pygcl import JSD, SingleBranchContrast
+    >>> SingleBranchContrast(JSD(), "G2L")(h=torch.eye(4), g=torch.eye(4), batch=torch.arange(4))
+    tensor(-0.3799)
+    """
 
     _MODES = ("G2L",)
 
@@ -170,7 +234,12 @@ class SingleBranchContrast(_Contrast):
 
 
 class DualBranchContrast(_Contrast):
-    """Contrasts two views: nodes with nodes ("L2L"), graphs with graphs ("G2G"), or "G2L"."""
+    """Contrasts two views: nodes with nodes ("L2L"), graphs with graphs ("G2G"), or "G2L".
+
+    >>> from fastgssl.compat.pygcl import DualBranchContrast, InfoNCE
+    >>> DualBranchContrast(InfoNCE(tau=0.2), "L2L")(h1=torch.eye(4), h2=torch.eye(4))
+    tensor(0.0200)
+    """
 
     _MODES = ("L2L", "G2G", "G2L")
 
@@ -197,14 +266,6 @@ class DualBranchContrast(_Contrast):
             h3, h4 = self._given(h3=h3, h4=h4)
             return (self._one_graph(g1, h2, h4) + self._one_graph(g2, h1, h3)) / 2
         return (self.loss._many_graphs(g1, h2, batch) + self.loss._many_graphs(g2, h1, batch)) / 2
-
-
-def _wide(x: Tensor) -> Tensor:
-    return x.to(accumulator(x.dtype))
-
-
-def _unit(x: Tensor) -> Tensor:
-    return unit_rows(_wide(x))
 
 
 def _checked_masks(

@@ -1,0 +1,60 @@
+"""The positive and negative pairs of pytorch-metric-learning, without listing the negatives."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fastgssl.backends.precision import add_rows, take_rows
+from fastgssl.backends.primitives.bounds import check_range
+from fastgssl.ops import checks
+
+
+class Classes:
+    """Pairs by label. With `itself`, row i and column i are no pair of either kind."""
+
+    def __init__(self, labels: Tensor, ref_labels: Tensor, itself: bool) -> None:
+        names, ids = torch.cat((labels, ref_labels)).unique(return_inverse=True)
+        self.rows, self.columns = ids.split([len(labels), len(ref_labels)])
+        self.itself, self.sizes = itself, self.columns.bincount(minlength=len(names))
+        self.positives = self.sizes[self.rows] - int(itself)  # of each row
+        self.num_positives = int(self.positives.sum())
+        self.num_negatives = len(labels) * (len(ref_labels) - itself) - self.num_positives
+
+    def positive_pairs(self) -> tuple[Tensor, Tensor]:
+        """(anchors, positives), in the order of the matrix's entries."""
+        members = self.sizes[self.rows]
+        anchors = members.repeat_interleave()
+        firsts = (self.sizes.cumsum(0) - self.sizes)[self.rows] - (members.cumsum(0) - members)
+        places = torch.arange(len(anchors), device=anchors.device) + firsts[anchors]
+        others = self.columns.argsort(stable=True)[places]
+        if not self.itself:
+            return anchors, others
+        kept = anchors != others
+        return anchors[kept], others[kept]
+
+    def all_pairs(self) -> tuple[Tensor, ...]:
+        return *self.positive_pairs(), *(self.rows[:, None] != self.columns).nonzero().unbind(1)
+
+
+def listed_pairs(indices: Sequence[Tensor], x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
+    """(anchors, positives, anchors, negatives), from those four or from triplets."""
+    if len(indices) not in (3, 4):
+        raise ValueError(f"indices_tuple must hold 3 or 4 tensors, got {len(indices)}")
+    lists = list(indices) if len(indices) == 4 else [*indices[:2], indices[0], indices[2]]
+    checked: list[Tensor] = []
+    for place, index in enumerate(lists):
+        index = torch.as_tensor(index, device=x.device)
+        index = index if index.numel() else index.long()
+        length = len(checked[-1]) if place % 2 else "P"
+        checked.append(checks.indices("indices_tuple", index, length).long())
+        check_range("indices_tuple", checked[-1], len(y if place % 2 else x))
+    return tuple(checked)
+
+
+def logsumexp_by_row(values: Tensor, rows: Tensor, count: int) -> Tensor:
+    """The log-sum-exp of each row's `values`, or -inf for a row that has none."""
+    largest = values.new_full((count,), -math.inf).scatter_reduce(0, rows, values.detach(), "amax")
+    sums = add_rows(values.new_zeros(count), rows, (values - take_rows(largest, rows)).exp())
+    return sums.masked_fill(sums == 0, 1).log() + largest
