@@ -27,7 +27,10 @@ _GRAPH_EXAMPLES = (
 _FIRST_EXAMPLE = "fastgssl train dgi digits --default-features identity --out run"
 _EMBED_EXAMPLE = "fastgssl embed run new_edges.csv --features new_x.csv --out new"
 _EVALUATE_EXAMPLE = "fastgssl evaluate run --labels y.csv"
-_LABEL_OPTIONS = ("id_column", "label_column", "separator", "encoding")
+_LABEL_OPTIONS = (
+    *("id_column", "label_column", "task", "label_level"),
+    *("separator", "decimal", "encoding"),
+)
 
 
 def run(arguments: list[str]) -> int:

@@ -9,14 +9,14 @@ Data = Annotated[
     str | None,
     typer.Argument(
         metavar="DATA",
-        help="An edge list, an npz file, a dataset's folder, or a name such as digits or Cora.",
+        help="A table of edges, a graph's file, a dataset's folder, or a name such as Cora.",
         show_default=False,
     ),
 ]
 Run = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write.")]
 Features = Annotated[
-    str | None, typer.Option(metavar="FILE", help="A table of ids and numbers, a .npy or a .npz.")
+    str | None, typer.Option(metavar="FILE", help="A table of nodes by id, a .npy or a .npz.")
 ]
 Labels = Annotated[
     str | None, typer.Option(metavar="FILE", help="A table of ids and their classes or values.")

@@ -20,6 +20,13 @@ from fastgssl.data.wording import counted
 from fastgssl.train import Progress
 
 _SECONDS_BETWEEN_LINES = 10.0
+_METRICS = {
+    "accuracy": ("accuracy", "{:6.1f}%"),
+    "r2": ("R2", "{:7.3f}"),
+    "mae": ("mean absolute error", "{:.4g}"),
+    "micro_f1": ("micro-F1", "{:6.1f}%"),
+    "macro_f1": ("macro-F1", "{:6.1f}%"),
+}
 
 
 def is_first_process() -> bool:
@@ -47,6 +54,7 @@ def introduce(dataset: Dataset, *, directed: bool) -> None:
         "directed edge" if directed else "edge": edges,
         "feature": dataset.num_features,
         "class": None if dataset.classes is None else len(dataset.classes),
+        "target": None if dataset.targets is None else dataset.targets.shape[1],
     }
     sizes = ", ".join(counted(count, noun) for noun, count in counts.items() if count is not None)
     say(f"{dataset.name}: {sizes}")
@@ -57,9 +65,13 @@ def introduce(dataset: Dataset, *, directed: bool) -> None:
 
 def show_scores(scores: dict[str, Any]) -> None:
     names = {"trained": "trained", "untrained": "untrained encoder", "raw_features": "raw features"}
-    say(f"Test accuracy ({scores['probe']}, {scores['tested']:,} tested):")
-    for name, accuracy in scores["accuracy"].items():
-        say(f"  {names[name]:<18}{accuracy:6.1f}%")
+    metrics = scores.get("metrics", ["accuracy"])
+    share = f", {100 * scores['label_share']:g}% of the labels" if "label_share" in scores else ""
+    what = " and ".join(_METRICS[metric][0] for metric in metrics)
+    say(f"Test {what} ({scores['probe']}{share}, {scores['tested']:,} tested):")
+    for name in scores[metrics[0]]:
+        figures = (_METRICS[metric][1].format(scores[metric][name]) for metric in metrics)
+        say(f"  {names[name]:<18}{'  '.join(figures)}")
     if clusters := scores.get("clustering"):
         say(f"k-means: accuracy {clusters['accuracy']:.1f}%, NMI {clusters['nmi']:.1f}%")
 

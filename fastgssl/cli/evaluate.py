@@ -22,6 +22,7 @@ def evaluate(
     *,
     labels: arguments.Labels = None,
     split: arguments.SplitFolder = None,
+    label_share: arguments.LabelShare = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
     **reading: Any,
 ) -> None:
@@ -38,13 +39,17 @@ def evaluate(
     dataset, seed = run_files.read_targets(run, len(embeddings), _level(run))
     dataset = with_targets(dataset, labels, split, ReadOptions(**reading))
     display.note(*dataset.notices)
-    if dataset.labels is None:
-        raise DataError(f"there are no classes to score {run} on; pass --labels")
+    if not dataset.labelled:
+        raise DataError(f"there are no labels to score {run} on; pass --labels")
+    is_own = labels is None and split is None and (run / outputs.METRICS).exists()
+    recorded = run_files.read_json(run / outputs.METRICS) if is_own else {}
+    share = recorded.get("label_share") if label_share is None else label_share
     with display.working("Scoring"):
-        scores = score_all(np.asarray(embeddings), dataset, seed, clustering=True)
-    if labels is None and split is None and (run / outputs.METRICS).exists():
-        recorded = run_files.read_json(run / outputs.METRICS)
-        for name in ("accuracy", "validation_accuracy"):
+        scores = score_all(
+            np.asarray(embeddings), dataset, seed, clustering=True, label_share=share
+        )
+    if share == recorded.get("label_share"):  # The run's baselines were scored in the same way.
+        for name in (*scores["metrics"], f"validation_{scores['metrics'][0]}"):
             scores[name] = recorded.get(name, {}) | scores[name]
     if as_json:
         display.say(json.dumps(scores, indent=2))

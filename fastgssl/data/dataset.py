@@ -121,6 +121,11 @@ class Dataset:
     )
 
     def __post_init__(self) -> None:
+        if self.targets is not None:
+            if self.targets.dim() == 1:
+                object.__setattr__(self, "targets", self.targets[:, None])
+            if self.task == "classes":
+                object.__setattr__(self, "task", "regression")
         if self.batch is None:
             return
         if self.batch.shape != (self.num_nodes,):

@@ -49,6 +49,9 @@ def make_plan(
     label_share: float | None,
 ) -> Plan:
     """`earlier` describes the run that is being resumed, whose settings stand in for defaults."""
+    from fastgssl.train.probes.rows import check_label_share
+
+    check_label_share(label_share)
     own, settings = split_settings(given)
     model = method if isinstance(method, Method) else None
     kind = kind_of(method)

@@ -22,34 +22,41 @@ def score_all(
     *,
     untrained: np.ndarray | None = None,
     clustering: bool = False,
+    label_share: float | None = None,
 ) -> dict[str, Any]:
     """The probe on the embeddings and on each baseline at hand, as `metrics.json` holds it."""
-    results = {"trained": probes.score(embeddings, dataset, seed=seed)}
+    options: dict[str, Any] = {"label_share": label_share, "seed": seed}
+    results = {"trained": (trained := probes.score(embeddings, dataset, **options))}
     if untrained is not None:
         with optional("The untrained encoder is not scored"):
-            results["untrained"] = probes.score(untrained, dataset, seed=seed)
+            results["untrained"] = probes.score(untrained, dataset, **options)
     if dataset.num_features:
         with optional("The raw features are not scored"):
-            results["raw_features"] = probes.score_raw_features(dataset, seed=seed)
+            results["raw_features"] = probes.score_raw_features(dataset, **options)
     scores: dict[str, Any] = {
         "probe": _protocol(dataset),
-        "tested": results["trained"].tested,
-        "accuracy": {name: result.accuracy for name, result in results.items()},
-        "validation_accuracy": {name: r.validation_accuracy for name, r in results.items()},
+        "tested": trained.tested,
+        "metrics": [trained.metric, *trained.others],
+        trained.metric: {name: result.accuracy for name, result in results.items()},
+        f"validation_{trained.metric}": {n: r.validation_accuracy for n, r in results.items()},
+        **{key: {name: r.others[key] for name, r in results.items()} for key in trained.others},
+        **({} if label_share is None else {"label_share": label_share}),
     }
     if clustering and dataset.labels is not None and len(dataset.labels) == len(embeddings):
-        clusters = probes.clustering_scores(embeddings, dataset.labels, seed=seed)
-        scores["clustering"] = dataclasses.asdict(clusters)
+        with optional("The clusters are not scored"):
+            clusters = probes.clustering_scores(embeddings, dataset.labels, seed=seed)
+            scores["clustering"] = dataclasses.asdict(clusters)
     return scores
 
 
 def _protocol(dataset: Dataset) -> str:
+    on_graphs = probes.labels_are_graphs(dataset)
+    probe = "SVM" if on_graphs else "logistic regression"
+    if dataset.targets is not None:
+        probe = "ridge regression" if dataset.task == "regression" else "logistic regression"
     if dataset.split is not None:
-        probe = "logistic regression" if dataset.batch is None else "SVM"
         return f"{probe} on the given split"
-    return (
-        "logistic regression on a random split" if dataset.batch is None else "cross-validated SVM"
-    )
+    return f"cross-validated {probe}" if on_graphs else f"{probe} on a random split"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +90,7 @@ class Report:
             "edges": dataset.edge_index.shape[1],
             "features": dataset.num_features,
             "notices": dataset.notices,
+            "sides": dataset.sides,
         }
         shape = {"level": self.level, "shape": self.embeddings.shape}
         metrics = {**scored, "data": data, **shape, **self.run}
@@ -90,9 +98,10 @@ class Report:
         return metrics
 
     def _score(self, untrained: np.ndarray | None) -> dict[str, Any]:
-        if self.level == "node" and self.dataset.batch is not None:
+        if self.level == "node" and probes.labels_are_graphs(self.dataset):
             note("The labels are graphs', so each graph's nodes are summed for scoring.")
         options: dict[str, Any] = {"untrained": untrained, "clustering": self.level == "graph"}
+        options["label_share"] = self.run["arguments"].get("label_share")
         return score_all(self.embeddings, self.dataset, self.run["seed"], **options)
 
     def _draw(self) -> None:
@@ -102,7 +111,9 @@ class Report:
             path = self.folder / outputs.LOSS_PICTURE
             pictures.draw_losses(path, losses, self.run["best_epoch"], title)
         labels = dataset.labels
-        if labels is not None and dataset.batch is not None and self.level == "node":
+        if dataset.labels_on_nodes and self.level == "graph":
+            labels = None
+        if labels is not None and probes.labels_are_graphs(dataset) and self.level == "node":
             labels = labels[dataset.batch]
         ids = list(itertools.islice(run_files.row_ids(dataset, self.level), _NAMED_POINTS + 1))
         pictures.draw_embeddings(

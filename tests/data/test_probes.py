@@ -3,14 +3,18 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import f1_score, r2_score
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import normalize, scale
 from sklearn.svm import SVC
 
 from fastgssl.data import Dataset, Split
+from fastgssl.data.features import with_default_features
 from fastgssl.train import probes
 from fastgssl.train.probes import graphs, nodes
+from fastgssl.train.probes.rows import label_share_of
 
 SPLIT = Split(*torch.arange(600).split([60, 140, 400]))
 
@@ -111,3 +115,89 @@ def test_raw_features_of_a_set_are_sums_over_its_graphs():
     )
     assert probes.raw_features(dataset)[:, 0].tolist() == [1, 3] * 6
     assert probes.score_raw_features(dataset).accuracy == 100
+
+
+def measurements(rows=600):
+    z = torch.randn(rows, 8) * torch.arange(1, 9) + 5
+    return z, z[:, :2] @ torch.tensor([[3.0, 0], [1, -20]]) + torch.randn(rows, 2) + 100
+
+
+def test_the_regression_probe_is_ridge_regression():
+    z, y = measurements()
+    result = probes.target_probe(z, y, SPLIT)
+    plain = (z / z[SPLIT.train].std(0, correction=0) / 8**0.5).double().numpy()
+    model = Ridge(1 / result.strength).fit(plain[SPLIT.train], y[SPLIT.train])
+    guesses = model.predict(plain[SPLIT.test])
+    assert (result.metric, result.tested) == ("r2", 400)
+    assert result.accuracy == pytest.approx(r2_score(y[SPLIT.test], guesses), abs=1e-5)
+    assert result.others == {"mae": pytest.approx(abs(guesses - y[SPLIT.test].numpy()).mean())}
+    assert result.accuracy > 0.9
+    y[SPLIT.test] = -y[SPLIT.test]
+    misled = probes.target_probe(z, y, SPLIT)
+    assert (misled.strength, misled.accuracy < 0) == (result.strength, True)
+
+
+def test_the_multilabel_probe_is_a_logistic_regression_for_each_label():
+    z = torch.randn(600, 8)
+    y = (z[:, :3] + 0.5 * torch.randn(600, 3) > torch.tensor([0, 0.5, 1])).float()
+    result = probes.target_probe(z, y, SPLIT, task="multilabel")
+    plain = (z / z[SPLIT.train].std(0, correction=0) / 8**0.5).numpy()
+    model = OneVsRestClassifier(LogisticRegression(C=result.strength, tol=1e-6))
+    guesses = model.fit(plain[SPLIT.train], y[SPLIT.train]).predict(plain[SPLIT.test])
+    micro, macro = (100 * f1_score(y[SPLIT.test], guesses, average=a) for a in ("micro", "macro"))
+    assert (result.metric, result.accuracy) == ("micro_f1", pytest.approx(micro, abs=0.5))
+    assert result.others == {"macro_f1": pytest.approx(macro, abs=0.5)}
+
+
+@pytest.mark.parametrize("task", ["regression", "multilabel"])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_missing_targets_are_neither_fitted_nor_scored(task, sparse):
+    z = (torch.rand(200, 4) < 0.5).float()
+    y = z[:, :2].clone()
+    y[::3, 0] = y[::4, 1] = torch.nan
+    result = probes.target_probe(z.to_sparse_csr() if sparse else z, y, task=task, folds=3)
+    assert result.tested == 200 - 17
+    assert result.accuracy == pytest.approx(1 if task == "regression" else 100, abs=1e-3)
+
+
+def test_a_share_of_the_labels_is_stratified_seeded_and_nested():
+    labels, train = np.array([0] * 100 + [1] * 40 + [2] * 3 + [0] * 9), np.arange(143)
+    tenth, half = (label_share_of(train, labels, share, 1) for share in (0.1, 0.5))
+    assert np.bincount(labels[tenth]).tolist() == [10, 4, 1]
+    assert {*tenth} < {*half} < {*train}
+    assert {*tenth} != {*label_share_of(train, labels, 0.1, 2)}
+    with pytest.raises(ValueError, match="at most 1"):
+        label_share_of(train, labels, 10, 1)
+
+
+@pytest.mark.parametrize("probe", [probes.node_probe, probes.graph_probe])
+def test_a_probe_sees_only_its_share_of_the_labels(probe):
+    z, labels = blobs(600, 16, 3)
+    kept = torch.from_numpy(label_share_of(SPLIT.train, labels, 0.2, 0))
+    expected = probe(z, labels, dataclasses.replace(SPLIT, train=kept))
+    assert probe(z, labels, SPLIT, label_share=0.2) == expected != probe(z, labels, SPLIT)
+
+
+def test_one_hot_ids_with_many_classes_need_no_weight_for_each_pair(monkeypatch):
+    widths, path = [], nodes._logistic_path
+    monkeypatch.setattr(
+        nodes, "_logistic_path", lambda x, *rest: widths.append(x.shape[1]) or path(x, *rest)
+    )
+    count = 22_000
+    dataset = Dataset(
+        x=torch.empty(count, 0), edge_index=torch.empty(2, 0), labels=torch.arange(count) % 100
+    )
+    result = probes.score_raw_features(with_default_features(dataset, "identity"))
+    assert (result.accuracy, widths) == (pytest.approx(1), [1])
+
+
+def test_the_labels_of_a_set_may_be_its_nodes():
+    z, labels = blobs(600, 4, 2, apart=50)
+    batch = torch.arange(600) // 100
+    dataset = Dataset(
+        x=z, edge_index=torch.empty(2, 0), batch=batch, labels=labels, labels_on_nodes=True
+    )
+    assert dataset.num_graphs == 6
+    assert probes.score(z, dataset).accuracy == probes.score_raw_features(dataset).accuracy == 100
+    with pytest.raises(probes.CannotScoreError, match="labels are nodes'"):
+        probes.score(z[:6], dataset)

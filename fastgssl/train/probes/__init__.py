@@ -3,9 +3,10 @@
 Test labels choose nothing: a probe's strength comes from validation rows or from inner folds.
 """
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
-import torch
 from torch import Tensor
 
 from fastgssl.data.arrays import Matrix
@@ -21,6 +22,7 @@ from fastgssl.train.probes.rows import (
     as_matrix,
     dense,
 )
+from fastgssl.train.probes.targets import target_probe
 
 __all__ = [
     "CannotScoreError",
@@ -33,43 +35,57 @@ __all__ = [
     "raw_features",
     "score",
     "score_raw_features",
+    "target_probe",
 ]
 
 
-def score(embeddings: Rows, dataset: Dataset, *, seed: int = 0) -> ProbeResult:
-    """The dataset's own probe. A set's node embeddings are summed over each graph first."""
-    labels = _labels(dataset)
-    if dataset.batch is None:
-        return node_probe(embeddings, labels, dataset.split, seed=seed)
-    if embeddings.shape[0] != dataset.num_graphs:
+def score(
+    embeddings: Rows, dataset: Dataset, *, label_share: float | None = None, seed: int = 0
+) -> ProbeResult:
+    """The dataset's own probe, fitted on all its training labels or on a share of them.
+
+    Where a set's labels are its graphs', node embeddings are summed over each graph first.
+    """
+    if labels_are_graphs(dataset) and embeddings.shape[0] != dataset.num_graphs:
         embeddings = _sum_by_graph(embeddings, dataset)
-    return graph_probe(embeddings, labels, dataset.split, seed=seed)
+    elif dataset.labels_on_nodes and embeddings.shape[0] != dataset.num_nodes:
+        raise CannotScoreError("the labels are nodes', and the embeddings are whole graphs'")
+    return _probe(embeddings, dataset, True, label_share=label_share, seed=seed)
 
 
-def score_raw_features(dataset: Dataset, *, seed: int = 0) -> ProbeResult:
+def score_raw_features(
+    dataset: Dataset, *, label_share: float | None = None, seed: int = 0
+) -> ProbeResult:
     """The same probe with no encoder. Dense features get columns of equal scale, not unit rows."""
-    if dataset.batch is not None:
-        return score(raw_features(dataset), dataset, seed=seed)
-    x = _own_features(dataset)
-    normalize = x.layout != torch.strided
-    return node_probe(x, _labels(dataset), dataset.split, normalize=normalize, seed=seed)
+    x = raw_features(dataset)
+    return _probe(x, dataset, sp.issparse(x), label_share=label_share, seed=seed)
 
 
 def raw_features(dataset: Dataset) -> Matrix:
     """A row for each label: a node's features, or their sum over a graph."""
     x = _own_features(dataset)
-    return matrix_of(x) if dataset.batch is None else _sum_by_graph(x, dataset)
+    return _sum_by_graph(x, dataset) if labels_are_graphs(dataset) else matrix_of(x)
+
+
+def labels_are_graphs(dataset: Dataset) -> bool:
+    return dataset.batch is not None and not dataset.labels_on_nodes
+
+
+def _probe(rows: Rows, dataset: Dataset, normalize: bool, **options: Any) -> ProbeResult:
+    split, on_graphs = dataset.split, labels_are_graphs(dataset)
+    if dataset.targets is not None:
+        folds = 10 if on_graphs else None
+        return target_probe(rows, dataset.targets, split, task=dataset.task, folds=folds, **options)
+    if dataset.labels is None:
+        raise CannotScoreError(f"{dataset.name} has no labels")
+    if on_graphs:
+        return graph_probe(rows, dataset.labels, split, **options)
+    return node_probe(rows, dataset.labels, split, normalize=normalize, **options)
 
 
 def _own_features(dataset: Dataset) -> Tensor:
     """Features that were withheld from the encoder are still the baseline to beat."""
     return dataset.x if dataset.replaced_x is None else dataset.replaced_x
-
-
-def _labels(dataset: Dataset) -> Tensor:
-    if dataset.labels is None:
-        raise CannotScoreError(f"{dataset.name} has no labels")
-    return dataset.labels
 
 
 def _sum_by_graph(rows: Rows, dataset: Dataset) -> np.ndarray:

@@ -12,6 +12,7 @@ from fastgssl.train.probes.rows import (
     Rows,
     as_matrix,
     at_most,
+    label_share_of,
     labelled_parts,
     standardised,
 )
@@ -26,6 +27,7 @@ def graph_probe(
     split: Split | None = None,
     *,
     folds: int = 10,
+    label_share: float | None = None,
     seed: int = 0,
 ) -> ProbeResult:
     """An RBF SVM on standardised columns, in stratified folds, with C from an inner 5-fold.
@@ -38,9 +40,12 @@ def graph_probe(
         outer = _folds(np.arange(len(rows)), y[rows], folds, seed)
         if not outer:
             raise CannotScoreError("cross-validation needs two classes of two graphs or more")
+        outer = [(label_share_of(train, y[rows], label_share, seed), test) for train, test in outer]
         trials = [(train, _folds(train, y[rows], 5, seed), test) for train, test in outer]
     else:
-        parts = [at_most(part, MAX_FITTED_GRAPHS, seed) for part in labelled_parts(y, split)]
+        parts = labelled_parts(y, split)
+        parts[0] = label_share_of(parts[0], y, label_share, seed)
+        parts = [at_most(part, MAX_FITTED_GRAPHS, seed) for part in parts]
         rows = np.concatenate(parts)
         train, held, test = np.split(np.arange(len(rows)), np.cumsum([*map(len, parts[:2])]))
         trials = [(train, [(train, held)] if len(held) else [], test)]

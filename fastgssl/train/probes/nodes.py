@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,11 +20,14 @@ from fastgssl.train.probes.rows import (
     at_most,
     column_scales,
     dense,
+    fitted_columns,
+    label_share_of,
     labelled_parts,
 )
 
 LOGISTIC_STRENGTHS = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1000.0)
 _BLOCK_ROWS = 16_384
+_BLOCK_LOGITS = 2**22
 _FEW_ROWS = 2_000
 
 
@@ -46,23 +50,27 @@ def node_probe(
     split: Split | None = None,
     *,
     normalize: bool = True,
+    label_share: float | None = None,
     seed: int = 0,
 ) -> ProbeResult:
     """Logistic regression on unit rows, or without `normalize` on standardised columns."""
     z, y = as_matrix(embeddings), labels.numpy()
     train, validation, test = labelled_parts(y, split or random_split(labels, seed=seed))
+    train = label_share_of(train, y, label_share, seed)
     train, validation = (at_most(rows, MAX_FITTED_ROWS, seed) for rows in (train, validation))
-    fitted = _rows(z, train, normalize)
+    columns = fitted_columns(z, train, int(y.max()) + 1)
+    fitted = _rows(z, train, columns, normalize)
     scale = None if normalize else column_scales(fitted)
     strengths = LOGISTIC_STRENGTHS if len(validation) else (1.0,)
     weights, biases, classes = _logistic_path(fitted, y[train], strengths, scale)
 
     def accuracies(rows: np.ndarray, chosen: slice) -> np.ndarray:
         bias, hits = biases[chosen], np.zeros(len(biases[chosen]))
-        weight = weights[chosen].reshape(-1, z.shape[1]).T
-        for start in range(0, len(rows), _BLOCK_ROWS):
-            block = rows[start : start + _BLOCK_ROWS]
-            logits = (_rows(z, block, normalize) @ weight).reshape(-1, *bias.shape) + bias
+        weight = weights[chosen].reshape(-1, fitted.shape[1]).T
+        step = min(_BLOCK_ROWS, 1 + _BLOCK_LOGITS // bias.size)
+        for start in range(0, len(rows), step):
+            block = rows[start : start + step]
+            logits = (_rows(z, block, columns, normalize) @ weight).reshape(-1, *bias.shape) + bias
             hits += (classes[logits.argmax(2)] == y[block, None]).sum(0)
         return 100 * hits / len(rows)
 
@@ -74,12 +82,12 @@ def node_probe(
     return ProbeResult(float(tested[0]), float(validated[best]), strengths[best], len(test))
 
 
-def _rows(z: Matrix, rows: np.ndarray, normalize: bool) -> Matrix:
+def _rows(z: Matrix, rows: np.ndarray, columns: Any, normalize: bool) -> Matrix:
     taken = z[rows].astype(np.float32)
     if not normalize:
-        return dense(taken)
+        return dense(taken[:, columns])
     lengths = np.sqrt((taken * taken).sum(1))
-    return sp.diags_array(1 / np.where(lengths > 0, lengths, 1)) @ taken
+    return sp.diags_array(1 / np.where(lengths > 0, lengths, 1)) @ taken[:, columns]
 
 
 def _logistic_path(

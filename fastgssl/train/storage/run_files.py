@@ -1,5 +1,6 @@
 """The files that a run puts beside the model and the embeddings."""
 
+import dataclasses
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -75,7 +76,7 @@ def _check_version(path: Path, version: int) -> None:
 def row_ids(dataset: Dataset, level: str) -> Iterable[str]:
     """The id of each row of the embeddings."""
     if level == "graph":
-        return dataset.ids or map(str, range(count_items(dataset)))
+        return dataset.ids or map(str, range(dataset.num_graphs or 0))
     return node_ids(dataset) or map(str, range(dataset.num_nodes))
 
 
@@ -90,12 +91,20 @@ def write_ids(folder: Path, ids: Iterable[str]) -> None:
 def write_targets(folder: Path, dataset: Dataset, level: str, seed: int) -> None:
     """The labels and the split, so that `evaluate` needs only the folder."""
     arrays: dict[str, Any] = {"format_version": FORMAT_VERSION, "level": level, "seed": seed}
+    if dataset.labels_on_nodes and level == "graph":  # These rows cannot be scored on them.
+        dataset = dataclasses.replace(dataset, labels=None, targets=None, split=None)
     if dataset.labels is not None:
         arrays |= {"labels": dataset.labels, "classes": _packed(dataset.classes or ())}
+    if dataset.targets is not None:
+        names = _packed(dataset.target_names or ())
+        arrays |= {"targets": dataset.targets, "target_names": names, "task": dataset.task}
+    if dataset.sides is not None and level == "node":
+        arrays |= {"sides": _packed(dataset.sides)}
     if dataset.split is not None:
         arrays |= {part: getattr(dataset.split, part) for part in _SPLIT_PARTS}
     if dataset.batch is not None and level == "node":
         arrays |= {"batch": dataset.batch, "graph_ids": _packed(row_ids(dataset, "graph"))}
+        arrays |= {"labels_on_nodes": dataset.labels_on_nodes}
     with atomic_write(folder / TARGETS) as partial, partial.open("wb") as file:
         np.savez_compressed(file, **arrays)
 
@@ -111,22 +120,28 @@ def read_targets(folder: Path, rows: int, level: str) -> tuple[Dataset, int]:
             _check_version(folder / TARGETS, int(arrays["format_version"]))
             stored, level = dict(arrays), str(arrays["level"])
     ids, batch = _read_ids(folder / IDS, rows), torch.arange(rows) if level == "graph" else None
+    fields: dict[str, Any] = {"ids": ids}
     if "batch" in stored:
-        ids, batch = _unpacked(stored["graph_ids"]), torch.from_numpy(stored["batch"])
-    labelled = "labels" in stored
+        fields = {"ids": _unpacked(stored["graph_ids"]), "node_ids": ids}
+        batch = torch.from_numpy(stored["batch"])
+    for name in stored.keys() & {"labels", "targets"}:
+        fields[name] = torch.from_numpy(stored[name])
+    for name in stored.keys() & {"classes", "target_names", "sides"}:
+        fields[name] = tuple(_unpacked(stored[name]))
+    for name in stored.keys() & {"task", "labels_on_nodes"}:
+        fields[name] = stored[name].item()
     parts = [torch.from_numpy(stored[part]) for part in _SPLIT_PARTS if part in stored]
     dataset = Dataset(
         name=str(folder),
-        x=no_features(rows),
+        x=no_features(rows if batch is None else len(batch)),
         edge_index=torch.empty(2, 0),
-        ids=ids,
         batch=batch,
-        num_graphs=None if batch is None else len(ids or batch),
-        labels=torch.from_numpy(stored["labels"]) if labelled else None,
-        classes=tuple(_unpacked(stored["classes"])) if labelled else None,
+        num_graphs=None if batch is None else len(fields["ids"] or batch),
         split=Split(*parts) if parts else None,
+        **fields,
     )
-    if dataset.labels is not None and len(dataset.labels) != count_items(dataset):
+    lengths = {len(fields[name]) for name in fields.keys() & {"labels", "targets"}}
+    if dataset.num_nodes != rows or lengths - {count_items(dataset)}:
         raise DataError(f"{folder / TARGETS} does not belong to {folder / EMBEDDINGS}")
     return dataset, int(stored.get("seed", 0))
 
