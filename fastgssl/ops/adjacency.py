@@ -8,6 +8,11 @@ from torch import Tensor
 Edges = tuple[Tensor, Tensor | None, tuple[int, ...]]
 
 
+def plain(index: Any) -> Any:
+    """PyG's `EdgeIndex` and `Index` without their wrapper."""
+    return index if type(index) is Tensor or not hasattr(index, "as_tensor") else index.as_tensor()
+
+
 def edges_of(adjacency: Any) -> Edges:
     """(edge_index, edge_weight, shape), where entry [r, c] is an edge from c to r."""
     if isinstance(adjacency, Tensor):

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from fastgssl.backends.precision import add_rows, take_rows, widest
+from fastgssl.backends.primitives.registry import define
 from fastgssl.backends.primitives.sampling import keep_mask
 from fastgssl.backends.primitives.spmm import build_csr
 from fastgssl.backends.selection import requested
 from fastgssl.ops import checks
-from fastgssl.ops.adjacency import edges_of
+from fastgssl.ops.adjacency import edges_of, plain
 from fastgssl.ops.seeds import draw_seed
-from fastgssl.ops.structure import Csr, Structure, lasting, worth_keeping
+from fastgssl.ops.structure import Csr, Structure, lasting, readable, worth_keeping
 
 
 class Graph:
@@ -20,6 +21,10 @@ class Graph:
 
     Build one with `from_edge_index` or `from_sparse`. It copies what it is given, except for
     weights that require a gradient: those are read at each use, so an optimiser may update them.
+
+    >>> graph = fastgssl.Graph.from_edge_index(torch.tensor([[0, 1], [1, 2]]), num_nodes=3)
+    >>> fastgssl.spmm(graph, torch.tensor([[1.0], [2.0], [4.0]])).flatten()
+    tensor([0., 1., 2.])
     """
 
     def __init__(
@@ -42,8 +47,15 @@ class Graph:
     def from_edge_index(
         edge_index: Tensor, edge_weight: Tensor | None = None, *, num_nodes: int | tuple[int, int]
     ) -> "Graph":
-        """Edges from edge_index[0] to edge_index[1]. `num_nodes` may be (sources, targets)."""
-        edge_index = checks.indices("edge_index", edge_index, 2, "E")
+        """Edges from edge_index[0] to edge_index[1]. `num_nodes` may be (sources, targets).
+
+        `edge_index` is [2, E] and `edge_weight` [E]. An index out of range raises `ValueError`,
+        for which a graph on a GPU waits once for the device.
+
+        >>> fastgssl.Graph.from_edge_index(torch.tensor([[0, 1], [1, 2]]), num_nodes=3)
+        Graph(num_nodes=3, num_edges=2, weighted=False, device='cpu')
+        """
+        edge_index = checks.indices("edge_index", plain(edge_index), 2, "E")
         sizes = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
         if len(sizes) != 2:
             raise ValueError(f"num_nodes must be a number or (sources, targets), got {num_nodes}")
@@ -52,6 +64,8 @@ class Graph:
         checks.fits_in_memory(
             "the row offsets", [max(shape)], torch.int64, edge_index.device, advice
         )
+        if not edge_index.is_cpu and readable(edge_index):
+            _check_on_the_host(edge_index, shape)
         with lasting():
             csr = Csr(
                 *build_csr(requested(), edge_index[1], edge_index[0], *shape[::-1], "edge_index")
@@ -61,7 +75,11 @@ class Graph:
 
     @staticmethod
     def from_sparse(adjacency: Any) -> "Graph":
-        """The graph whose `spmm` is `adjacency @ x`: torch sparse, SciPy or a `SparseTensor`."""
+        """The graph whose `spmm` is `adjacency @ x`: torch sparse, SciPy or a `SparseTensor`.
+
+        >>> fastgssl.Graph.from_sparse(torch.tensor([[0.0, 5.0]]).to_sparse()).edge_index.tolist()
+        [[1], [0]]
+        """
         edge_index, edge_weight, (rows, columns) = edges_of(adjacency)
         return Graph.from_edge_index(edge_index, edge_weight, num_nodes=(columns, rows))
 
@@ -85,14 +103,21 @@ class Graph:
 
     @property
     def num_edges(self) -> int:
+        """The number of edges, with repeated ones counted each time."""
         return self._structure.ends.shape[1]
 
     @property
     def device(self) -> torch.device:
+        """Where the edges and weights are held."""
         return self._structure.ends.device
 
     def with_weights(self, edge_weight: Tensor | None) -> "Graph":
-        """The same edges, sharing their CSR forms, under other weights."""
+        """The same edges, sharing their CSR forms, under other weights [E].
+
+        >>> graph = fastgssl.Graph.from_edge_index(torch.tensor([[0], [1]]), num_nodes=2)
+        >>> graph.with_weights(torch.tensor([3.0])).edge_weight
+        tensor([3.])
+        """
         if edge_weight is None:
             return Graph(self._structure)
         checks.tensor("edge_weight", edge_weight, [self.num_edges], self._structure.ends)
@@ -107,8 +132,12 @@ class Graph:
     def gcn_normalized(self) -> "Graph":
         """D^-1/2 (A + I) D^-1/2, with a loop added only where none exists.
 
-        D sums incoming weights, and zero degree gives zero. The result is cached unless the
-        weights require a gradient.
+        D sums incoming weights. Zero degree gives zero, and a negative one raises `ValueError`
+        (on a GPU it gives NaN). The result is cached unless the weights require a gradient.
+
+        >>> pair = fastgssl.Graph.from_edge_index(torch.tensor([[0, 1], [1, 0]]), num_nodes=2)
+        >>> pair.gcn_normalized().edge_weight
+        tensor([0.5000, 0.5000, 0.5000, 0.5000])
         """
         self._require_square("gcn_normalized")
         if self._learnable:
@@ -130,11 +159,7 @@ class Graph:
             return Graph(looped, weight, self._dtype)
         loops = self._weight.new_ones(sources.shape[0] - self.num_edges, dtype=wide)
         weight = torch.cat((self._weight.to(wide), loops))
-        degree = add_rows(weight.new_zeros(looped.num_targets), targets, weight)
-        scale = degree.masked_fill(degree == 0, torch.inf).rsqrt()
-        return Graph(
-            looped, take_rows(scale, sources) * weight * take_rows(scale, targets), self._dtype
-        )
+        return Graph(looped, divided_by_degrees(looped, weight), self._dtype)
 
     @overload
     def drop_edges(
@@ -168,6 +193,10 @@ class Graph:
 
         With `undirected`, all edges between two nodes share one draw. `return_mask` adds the
         [E] mask of the edges that were kept.
+
+        >>> graph = fastgssl.Graph.from_edge_index(torch.tensor([[0, 1], [1, 0]]), num_nodes=2)
+        >>> graph.drop_edges(1.0).num_edges
+        0
         """
         threshold = round(checks.fraction("p", p) * 2**32)
         if undirected:
@@ -184,6 +213,12 @@ class Graph:
         return (graph, keep) if return_mask else graph
 
     def to(self, device: torch.device | str | int) -> "Graph":
+        """This graph on `device`, which is itself if it is already there.
+
+        >>> graph = fastgssl.Graph.from_edge_index(torch.tensor([[0], [1]]), num_nodes=2)
+        >>> graph.to("cpu") is graph
+        True
+        """
         target = torch.empty(0, device=device).device
         if target == self.device:
             return self
@@ -216,6 +251,41 @@ class Graph:
             if not (self._learnable or torch.compiler.is_compiling()) and worth_keeping(weights):
                 self._sorted_weights[by_source, dtype] = weights
         return csr, weights
+
+
+def divided_by_degrees(structure: Structure, weight: Tensor) -> Tensor:
+    """The weights [E] of D^-1/2 A D^-1/2, where D sums each node's incoming weights."""
+    sources, targets = structure.ends[0], structure.ends[1]
+    degree = add_rows(weight.new_zeros(structure.num_targets), targets, weight)
+    scale = degree.masked_fill(_zero_degrees(degree.detach()), torch.inf).rsqrt()
+    return take_rows(scale, sources) * weight * take_rows(scale, targets)
+
+
+def _refuse_negative(degree: Tensor) -> Tensor:
+    if degree.is_cpu and (negative := degree < 0).any():
+        node = int(negative.nonzero()[0])
+        raise ValueError(
+            f"node {node} has the negative degree {degree[node].item():g}, the sum of its incoming "
+            "edge weights, and GCN normalisation takes its square root"
+        )
+    return degree == 0
+
+
+# An op sees real values under torch.compile, torch.export and torch.func too.
+_zero_degrees = define(
+    "zero_degrees", "(Tensor degree) -> Tensor", _refuse_negative, lambda degree: degree == 0
+)
+
+
+def _check_on_the_host(edge_index: Tensor, shape: tuple[int, int]) -> None:
+    """A kernel's own check is a device assertion, which ends the process's use of the card."""
+    if edge_index.shape[1] == 0:
+        return
+    ranges = torch.stack(torch.aminmax(edge_index, dim=1), dim=1).tolist()
+    for (low, high), limit in zip(ranges, shape, strict=True):
+        if low < 0 or high >= limit:
+            value = low if low < 0 else high
+            raise ValueError(f"edge_index must hold indices in [0, {limit}), got {value}")
 
 
 def check_graph(graph: object) -> Graph:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fastgssl.backends.primitives.spmm import build_csr, edit_csr
 from fastgssl.backends.selection import requested
+from fastgssl.backends.torch_internals import traced, transforms_active
 
 
 def lasting() -> contextlib.AbstractContextManager[object]:
@@ -19,7 +20,16 @@ def lasting() -> contextlib.AbstractContextManager[object]:
 
 def worth_keeping(made: Tensor) -> bool:
     """False for a tracer's or a transform's stand-in, which would spoil every later call."""
-    return type(made) is Tensor and not torch._C._are_functorch_transforms_active()
+    return type(made) is Tensor and not transforms_active()
+
+
+def readable(x: Tensor) -> bool:
+    """Whether Python may act on the values of `x`: it has some, and nothing records the call."""
+    if torch.compiler.is_compiling() or traced():
+        return False
+    if type(x) not in (Tensor, torch.nn.Parameter) or x.is_meta:
+        return False
+    return not (x.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
 class Csr(NamedTuple):
@@ -57,11 +67,7 @@ class Structure:
 
     def subset(self, keep: Tensor) -> "Structure":
         """The edges where `keep` is set. Both CSR forms are filtered, not sorted again."""
-        kept = keep.nonzero()[:, 0]
-        ends = torch.stack([row.index_select(0, kept) for row in self.ends])
-        renumbered = keep.cumsum(0, dtype=ends.dtype).mul_(keep).sub_(1)
-        self.by_source()
-        return self._edited(ends, renumbered, None)
+        return self._edited(*self._kept(keep), None, self.by_source())
 
     def looped(self) -> "Structure":
         """These edges, then a loop at each node that has none."""
@@ -74,16 +80,39 @@ class Structure:
             nodes = lacking.nonzero()[:, 0].to(sources.dtype)
             last = lacking.cumsum(0, dtype=sources.dtype) + (sources.shape[0] - 1)
             ends = torch.cat((self.ends, nodes.expand(2, -1)), 1)
-            looped = self._edited(ends, None, torch.where(lacking, last, -1))
+            looped = self._edited(ends, None, torch.where(lacking, last, -1), self._transpose())
         if worth_keeping(ends):
             self._looped = looped
         return looped
 
-    def _edited(self, ends: Tensor, renumbered: Tensor | None, loops: Tensor | None) -> "Structure":
+    def with_new_loops(self, drop_given: bool) -> "Structure":
+        """These edges, less their loops if `drop_given`, then a loop at every node."""
+        ends, renumbered = self.ends, None
+        if drop_given:
+            ends, renumbered = self._kept(ends[0] != ends[1])
+        nodes = torch.arange(self.num_targets, dtype=ends.dtype, device=ends.device)
+        looped = torch.cat((ends, nodes.expand(2, -1)), 1)
+        return self._edited(looped, renumbered, nodes + ends.shape[1], self._transpose())
+
+    def _kept(self, keep: Tensor) -> tuple[Tensor, Tensor]:
+        """The ends of the edges where `keep` is set, and each edge's new number or -1."""
+        kept = keep.nonzero()[:, 0]
+        ends = torch.stack([row.index_select(0, kept) for row in self.ends])
+        return ends, keep.cumsum(0, dtype=ends.dtype).mul_(keep).sub_(1)
+
+    def _transpose(self) -> Csr | None:
+        """The form by source, if it exists. Compiled code needs it before an edit: afterwards,
+        the number of edges depends on the data, and could not choose a sort's index dtype.
+        """
+        return self.by_source() if torch.compiler.is_compiling() else self._by_source
+
+    def _edited(
+        self, ends: Tensor, renumbered: Tensor | None, loops: Tensor | None, by_source: Csr | None
+    ) -> "Structure":
         def edit(csr: Csr) -> Csr:
             return Csr(*edit_csr(requested(), *csr, renumbered, loops, ends.shape[1]))
 
-        by_source = None if self._by_source is None else edit(self._by_source)
+        by_source = None if by_source is None else edit(by_source)
         return Structure(ends, self.shape, edit(self.by_target), by_source)
 
     def to(self, device: torch.device) -> "Structure":

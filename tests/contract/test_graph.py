@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import fastgssl
-from fastgssl import Graph, reference
+from fastgssl import Graph, models, reference
 from tests.contract import inputs
 from tests.contract.cases import Case, assert_same_bits, edge_list, launches
 from tests.contract.inputs import Source
@@ -119,6 +119,40 @@ def test_gcn_normalized_keeps_an_existing_loop_and_gives_zero_for_zero_degree(ba
     weights = torch.tensor([3.0, 0.0, 2.0, 4.0], requires_grad=True)
     matrix = assert_matches(ours, expected, weights)["value"]
     torch.testing.assert_close(matrix[:2, :3], torch.tensor([[1 / 3, 0, 4 / 3], [0, 0, 0]]))
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_gcn_normalized_names_a_negative_degree(trained, device):
+    if device.type != "cpu":
+        pytest.skip("reading the degrees would wait for the device")
+    weights = torch.tensor([-3.0, 1.0], requires_grad=trained)
+    graph = Graph.from_edge_index(torch.tensor([[0, 1], [1, 0]]), weights, num_nodes=2)
+    with pytest.raises(ValueError, match="node 1 has the negative degree -2"):
+        graph.gcn_normalized()
+    assert graph.with_weights(weights / 4).gcn_normalized().edge_weight.isfinite().all()
+
+
+@pytest.mark.parametrize(("row", "bad", "limit"), [(0, -1, 3), (0, 3, 3), (1, 4, 4), (1, -7, 4)])
+def test_a_bad_index_off_the_cpu_is_an_error_and_no_device_assertion(row, bad, limit, monkeypatch):
+    edge_index = torch.tensor(EDGES)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+    with fastgssl.use_backend("torch"):
+        assert Graph.from_edge_index(edge_index, num_nodes=(3, 4)).num_edges == 5
+    edge_index[row, 2] = bad
+    with pytest.raises(ValueError, match=rf"edge_index .* \[0, {limit}\), got {bad}"):
+        Graph.from_edge_index(edge_index, num_nodes=(3, 4))
+
+
+@pytest.mark.slow
+def test_a_graph_not_yet_used_compiles_with_dynamic_shapes():
+    model, x = models.DGI(3, 4), Source().normal(5, 3)
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    results = []
+    for function in (compiled, model):
+        torch.manual_seed(0)
+        loss = function(x, small())
+        results.append((loss, torch.autograd.grad(loss, x)))
+    torch.testing.assert_close(*results)
 
 
 @every_backend
