@@ -1,15 +1,16 @@
 """Reduces a tensor's elements by group, through whichever route is fastest for its shape."""
 
-import math
-
 import torch
 from torch import Tensor
 
-from fastgssl.backends.precision import accumulator
+from fastgssl.backends.precision import accumulator, take_rows
 from fastgssl.backends.primitives.bounds import check_range
+from fastgssl.backends.primitives.spmm import build_csr, spmm_extreme
 from fastgssl.backends.selection import requested
+from fastgssl.backends.torch_internals import transforms_active
 from fastgssl.compat._axes import along
 from fastgssl.ops.aggregation import readout
+from fastgssl.ops.structure import readable
 
 # Sorting the index pays only with this many elements, in rows at least this wide.
 _SMALL = 2**19
@@ -28,16 +29,65 @@ def reduce_groups(
         additive = reduce in ("sum", "mean")
         if additive and index.dim() == 1 and is_cheap(src, axis):
             return _add_slices(src, index, axis, size, reduce)
-        if not src.is_floating_point() or reduce == "mul":
-            return _built_in(src, index, axis, size, reduce)
-        if index.dim() == 1:
+        if src.is_floating_point() and index.dim() == 1 and reduce != "mul":
             return along(axis, src, lambda x: readout(x, index, reduce=reduce, num_graphs=size))
-        if not additive:
-            return _by_element(src, index, axis, size, reduce)
-        return _built_in(src.to(accumulator(src.dtype)), index, axis, size, reduce).to(src.dtype)
+        if src.is_floating_point() and reduce in ("max", "min"):  # torch's would share a gradient
+            return take(src, extreme_positions(src, index, axis, size, reduce == "max"), axis)
+        return _built_in(widened(src), index, axis, size, reduce).to(src.dtype)
     except (IndexError, RuntimeError, ValueError):
-        check_range(name, index, size)  # says it in the caller's words
+        name_bad_index(name, index, size)
         raise
+
+
+def extreme_positions(src: Tensor, index: Tensor, axis: int, size: int, largest: bool) -> Tensor:
+    """Where along `axis` each group's extreme lies, or the length of `src` for an empty group.
+
+    The first of tied elements wins, and a NaN beats every number.
+    """
+    sortable = src.is_floating_point() and index.dim() == 1 and not transforms_active()
+    find = _sorted_positions if sortable else _matched_positions
+    try:
+        return find(src.detach(), index, axis, size, largest)
+    except (IndexError, RuntimeError):
+        name_bad_index("index", index, size)
+        raise
+
+
+def take(src: Tensor, positions: Tensor, axis: int) -> Tensor:
+    """The elements at `positions` along `axis`, with 0 where a position is the length of `src`."""
+    count = src.shape[axis]
+    if count == 0:
+        return src.sum(axis, keepdim=True).to(src.dtype).expand_as(positions).clone()
+    return src.gather(axis, positions.clamp(max=count - 1)).masked_fill(positions == count, 0)
+
+
+def per_element(values: Tensor, index: Tensor, axis: int) -> Tensor:
+    """The value of each element's group: the transpose of a sum by `index`."""
+    if index.dim() > 1:
+        return values.gather(axis, index.long())
+    return take_rows(values, index) if axis == 0 else values.index_select(axis, index)
+
+
+def finite_maxima(src: Tensor, index: Tensor, axis: int, size: int) -> Tensor:
+    """Constants that keep `exp` in range: each group's maximum, or 0 where it is not finite."""
+    try:
+        return _built_in(src.detach(), index, axis, size, "max").nan_to_num(0, 0, 0)
+    except (IndexError, RuntimeError):
+        name_bad_index("index", index, size)
+        raise
+
+
+def widened(src: Tensor) -> Tensor:
+    """`src` in a dtype whose partial sums neither overflow nor round at half precision."""
+    if src.is_floating_point():
+        return src.to(accumulator(src.dtype))
+    return src if src.is_complex() or src.dtype == torch.bool else src.long()
+
+
+def name_bad_index(name: str, index: Tensor, size: int) -> None:
+    """After torch has raised, say in the caller's words if an index was out of range."""
+    if readable(index):
+        check_range(name, index, size)
 
 
 def is_cheap(src: Tensor, axis: int) -> bool:
@@ -55,40 +105,50 @@ def group_sizes(index: Tensor, axis: int, size: int, like: Tensor) -> Tensor:
 
 
 def divided(totals: Tensor, sizes: Tensor) -> Tensor:
-    rounding = None if totals.is_floating_point() else "floor"
-    return totals.div(sizes.clamp_(min=1), rounding_mode=rounding).to(totals.dtype)
+    rounding = None if totals.is_floating_point() or totals.is_complex() else "floor"
+    return totals.div(sizes.clamp(min=1), rounding_mode=rounding).to(totals.dtype)
 
 
 def _add_slices(src: Tensor, index: Tensor, axis: int, size: int, reduce: str) -> Tensor:
     out = src.new_zeros(_resized(src, axis, size)).index_add_(axis, index, src)
     if reduce == "sum":
         return out
+    if transforms_active():  # bincount cannot be batched
+        return divided(out, group_sizes(index, axis, size, src))
     return out / _upright(index.bincount(minlength=size).clamp_(min=1), axis, src)
 
 
 def _built_in(src: Tensor, index: Tensor, axis: int, size: int, reduce: str) -> Tensor:
-    spread = index.long() if index.dim() > 1 else _upright(index.long(), axis, src).expand_as(src)
+    spread = _elementwise(index, axis, src)
     out = src.new_full(_resized(src, axis, size), reduce == "mul")
     if reduce in ("sum", "mean"):
         out.scatter_add_(axis, spread, src)
         return out if reduce == "sum" else divided(out, group_sizes(index, axis, size, src))
     name = "prod" if reduce == "mul" else f"a{reduce}"
-    return out.scatter_reduce_(axis, spread, src, name, include_self=reduce == "mul")
+    combine = out.scatter_reduce if transforms_active() else out.scatter_reduce_  # vmap lacks one
+    return combine(axis, spread, src, name, include_self=reduce == "mul")
 
 
-def _by_element(src: Tensor, index: Tensor, axis: int, size: int, reduce: str) -> Tensor:
-    """torch's max and min share a gradient among ties, so each element becomes a row of ours."""
-    width = math.prod(_resized(src, axis, 1))
-    columns = torch.arange(width, device=src.device)
-    groups = (
-        index.movedim(axis, 0).reshape(src.shape[axis], width).long() * width + columns
-    ).ravel()
+def _sorted_positions(src: Tensor, index: Tensor, axis: int, size: int, largest: bool) -> Tensor:
+    backend, count = requested(), src.shape[axis]
+    offsets, rows, edges = build_csr(backend, index, None, size, count, "index")
+    winners = along(
+        axis, src, lambda x: spmm_extreme(backend, x, offsets, rows, None, edges, largest)[1]
+    ).long()
+    return winners.masked_fill_(winners < 0, count)
 
-    def pool(x: Tensor) -> Tensor:
-        out = readout(x.reshape(-1, 1), groups, reduce=reduce, num_graphs=size * width)
-        return out.view(size, width)
 
-    return along(axis, src, pool)
+def _matched_positions(src: Tensor, index: Tensor, axis: int, size: int, largest: bool) -> Tensor:
+    """Find each group's extreme, then the first element that equals it."""
+    count, spread = src.shape[axis], _elementwise(index, axis, src)
+    extremes = _built_in(src, index, axis, size, "max" if largest else "min")
+    wins = (src == per_element(extremes, index, axis)) | src.isnan()
+    places = torch.where(wins, _upright(torch.arange(count, device=src.device), axis, src), count)
+    return places.new_full(extremes.shape, count).scatter_reduce(axis, spread, places, "amin")
+
+
+def _elementwise(index: Tensor, axis: int, src: Tensor) -> Tensor:
+    return index.long() if index.dim() > 1 else _upright(index.long(), axis, src).expand_as(src)
 
 
 def _upright(vector: Tensor, axis: int, like: Tensor) -> Tensor:

@@ -40,6 +40,8 @@ def _reduce_vector(values, members, reduce):
         "mean": lambda v: v.mean() if v.is_floating_point() else v.sum() // len(v),
         "min": lambda v: v[v.argmin()],
         "max": lambda v: v[v.argmax()],
+        "logsumexp": lambda v: v.logsumexp(0),
+        "std": lambda v: (v - v.mean()).norm() / math.sqrt(max(len(v) - 1, 1) + 1e-6),
     }
     empty = values.new_tensor(1 if reduce == "mul" else 0)
     return torch.stack([reductions[reduce](values[m]) if m.any() else empty for m in members])
@@ -61,6 +63,24 @@ def segment_csr(src, indptr, reduce="sum"):
     position = torch.arange(src.shape[dim])[:, None]
     index = (position >= indptr[..., None, :]).sum(-1)  # 0 and size + 1 are outside all segments
     return scatter(src, index, dim, size + 2, reduce).narrow(dim, 1, size)
+
+
+def scatter_softmax(src, index, dim=-1, dim_size=None):
+    return scatter_log_softmax(src, index, dim).exp()
+
+
+def scatter_log_softmax(src, index, dim=-1, dim_size=None):
+    shape = (1,) * (dim % src.dim()) + (-1,) if index.dim() == 1 else index.shape
+    index = index.reshape(*shape, *[1] * (src.dim() - len(shape))).expand_as(src)
+    return src - scatter(src, index, dim, reduce="logsumexp").gather(dim, index)
+
+
+def scatter_logsumexp(src, index, dim=-1, dim_size=None):
+    return scatter(src, index, dim, dim_size, "logsumexp")
+
+
+def scatter_std(src, index, dim=-1, dim_size=None):
+    return scatter(src, index, dim, dim_size, "std")
 
 
 def spmm(index, value, m, n, matrix, reduce="sum"):

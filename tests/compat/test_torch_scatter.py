@@ -1,11 +1,15 @@
-"""`scatter` and `segment_csr` against their formulas and, where installed, torch-scatter."""
+"""The drop-ins of torch-scatter against their formulas and, where installed, torch-scatter."""
 
 import functools
+import importlib
+import inspect
+import io
 
 import pytest
 import torch
 
 from fastgssl.compat import _scatter, torch_scatter
+from fastgssl.compat.torch_scatter.utils import broadcast
 from tests.compat import formulas
 from tests.compat.peers import peer
 from tests.contract.tolerance import assert_matches
@@ -51,7 +55,9 @@ def test_scatter(oracle, layout, reduce):
     assert_matches(torch_scatter.scatter, oracle.scatter, source(*shape), index(), **options)
 
 
-@pytest.mark.parametrize(("name", "reduce"), [("scatter_add", "add"), ("scatter_mean", "mean")])
+@pytest.mark.parametrize(
+    ("name", "reduce"), [(f"scatter_{r}", r) for r in ("add", "sum", "mean", "mul")]
+)
 def test_named_reductions(oracle, name, reduce):
     theirs = functools.partial(oracle.scatter, reduce=reduce)
     assert_matches(getattr(torch_scatter, name), theirs, source(3, 12), torch.randint(4, (12,)))
@@ -177,3 +183,129 @@ def test_bad_arguments():
             torch_scatter.scatter(src, index, **options)
     with pytest.raises(TypeError, match="index"):
         torch_scatter.scatter(src, index.float(), 0)
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp", "std"])
+@pytest.mark.parametrize("layout", ["vector", "middle", "batched index", "elementwise"])
+def test_composites(oracle, name, layout):
+    shape, index, dim = LAYOUTS[layout]
+    ours, theirs = (getattr(module, f"scatter_{name}") for module in (torch_scatter, oracle))
+    src = source(*shape)
+    if name == "std" and oracle is not formulas:  # its gradient is NaN in a group of one
+        src = src.detach()
+    assert_matches(ours, theirs, src, index(), dim, dim_size=6)
+
+
+def test_composites_on_extreme_values():
+    inf, index = torch.inf, torch.tensor([0, 0, 1, 1, 2, 2, 4])
+    src = torch.tensor([1e4, 1e4, -inf, -1e4, -inf, -inf, inf], requires_grad=True)
+    assert torch_scatter.scatter_softmax(src, index)[:4].tolist() == [0.5, 0.5, 0, 1]
+    assert torch_scatter.scatter_log_softmax(src, index)[2:6].tolist() == [-inf, 0, -inf, -inf]
+    totals = torch_scatter.scatter_logsumexp(src, index)
+    assert totals.tolist() == pytest.approx([1e4 + 0.6931, -1e4, 0, 0, inf])
+    assert torch.autograd.grad(totals.sum(), src)[0][:6].tolist() == [0.5, 0.5, 0, 1, 0, 0]
+    far = torch.tensor([1e4, 1e4 + 2])
+    assert torch_scatter.scatter_std(far, index[:2], unbiased=False) == pytest.approx(1)
+    with pytest.raises(ValueError, match="floating point"):
+        torch_scatter.scatter_softmax(index, index)
+
+
+@pytest.mark.parametrize("index", [[0, 0, 2], [[0, 0], [0, 0], [2, 2]]])
+def test_out_takes_part_in_a_logsumexp(index):
+    src, out = torch.tensor([[1.0], [2], [5]]).expand(3, 2).log(), torch.full((3, 2), 4.0).log()
+    assert torch_scatter.scatter_logsumexp(src, torch.tensor(index), 0, out) is out
+    torch.testing.assert_close(out.exp(), torch.tensor([[7.0], [4], [9]]).expand(3, 2))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int32])
+@pytest.mark.parametrize("reduce", ["min", "max"])
+@pytest.mark.parametrize("layout", ["vector", "rows", "middle", "batched index", "elementwise"])
+def test_positions_of_extremes(layout, reduce, dtype):
+    shape, index, dim = LAYOUTS[layout]
+    src, index = torch.randint(-2, 3, shape).to(dtype), index()  # with many ties
+    values, positions = getattr(torch_scatter, f"scatter_{reduce}")(src, index, dim, dim_size=6)
+    assert torch.equal(values, formulas.scatter(src, index, dim, 6, reduce))
+    # Break the ties towards the first element, and read its position from the last digits.
+    places = broadcast(torch.arange(12), src, dim)
+    keys = (src.long() * (1 if reduce == "min" else -1) + 9) * 100 + places
+    winners = formulas.scatter(keys, index, dim, 6, "min")
+    assert torch.equal(positions, torch.where(winners == 0, 12, winners % 100))
+
+
+def test_an_extreme_that_out_holds_has_no_position():
+    out = torch.tensor([2.0, 9, 5, 0])
+    src, index = torch.tensor([1.0, 3, 5, -torch.inf]), torch.tensor([0, 0, 2, 1])
+    assert torch_scatter.scatter_max(src, index, out=out)[1].tolist() == [1, 4, 4, 4]
+    assert out.tolist() == [3, 9, 5, 0]
+
+
+@pytest.mark.parametrize("reduce", [*REDUCTIONS, "add"])
+@pytest.mark.parametrize("shape", [(12,), (12, 3), (2, 12, 3)])
+def test_the_three_ways_to_name_segments_agree(shape, reduce):
+    indptr = torch.tensor([[0, 5, 5, 12], [0, 1, 7, 12]] if len(shape) == 3 else [0, 5, 5, 12])
+    index = (torch.arange(12)[:, None] >= indptr[..., None, 1:]).sum(-1)
+    src, functions = source(*shape), vars(torch_scatter)
+    expected = functions[f"scatter_{reduce}"](src, index, index.dim() - 1)
+    torch.testing.assert_close(functions[f"segment_{reduce}_csr"](src, indptr), expected)
+    torch.testing.assert_close(functions[f"segment_{reduce}_coo"](src, index), expected)
+    pooled = torch_scatter.segment_coo(src, index, reduce=reduce)
+    gathered = pooled.gather(index.dim() - 1, broadcast(index, src, index.dim() - 1))
+    assert torch.equal(torch_scatter.gather_coo(pooled, index), gathered)
+    assert torch.equal(torch_scatter.gather_csr(pooled, indptr), gathered)
+
+
+def test_gathering_leaves_the_places_outside_every_range():
+    src, indptr = torch.tensor([5.0, 7]), torch.tensor([1, 2, 4])
+    assert torch_scatter.gather_csr(src, indptr).tolist() == [0, 5, 7, 7]
+    assert torch_scatter.gather_csr(src, indptr, torch.ones(5)).tolist() == [1, 5, 7, 7, 1]
+    with pytest.raises(ValueError, match="3 ranges, got 2"):
+        torch_scatter.gather_csr(src, torch.arange(4))
+    with pytest.raises(ValueError, match=r"index must hold indices in \[0, 2\), got 4"):
+        torch_scatter.gather_coo(src, indptr)
+
+
+@pytest.mark.parametrize("index_shape", [(700,), (700, 2)])
+def test_only_the_final_value_must_fit_half_precision(index_shape):
+    src, index = torch.full((700, 2), 100.0).half(), torch.zeros(index_shape, dtype=torch.int64)
+    assert torch_scatter.scatter_mean(src, index, 0, src.new_zeros(1, 2)).tolist() == [[100, 100]]
+    total = torch_scatter.scatter_sum(src, index, 0, src.new_full((1, 2), -60000))
+    assert total.tolist() == [[10000, 10000]]
+    factors = torch.tensor([512, 512, 1 / 512]).half()[:, None].expand(3, 2)
+    assert torch_scatter.scatter_mul(factors, index[:3], 0).tolist() == [[512, 512]]
+    assert torch_scatter.scatter_mean(src.to(torch.int8), index, 0).tolist() == [[100, 100]]
+    assert torch_scatter.scatter_std(src, index, 0).tolist() == [[0, 0]]
+
+
+def test_the_gradient_of_a_gather_is_rounded_once():
+    src = torch.ones(1, dtype=torch.bfloat16, requires_grad=True)
+    for gathered in (
+        torch_scatter.gather_coo(src, torch.zeros(4096, dtype=torch.int64)),
+        torch_scatter.gather_csr(src, torch.tensor([0, 4096])),
+    ):
+        assert torch.autograd.grad(gathered.sum(), src)[0] == 4096
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("name", torch_scatter.__all__)
+def test_a_scripted_function_saves_loads_and_trains(name):
+    function, file = getattr(torch_scatter, name), io.BytesIO()
+    torch.jit.save(torch.jit.script(function), file)
+    file.seek(0)
+    src, index = source(3), torch.tensor([0, 2, 2, 3] if "csr" in name else [0, 0, 2])
+    arguments = inspect.signature(function).bind(src, index)
+    arguments.apply_defaults()  # torch saves no defaults of a function
+    results = []
+    for call in (function, torch.jit.load(file)):
+        result = call(*arguments.args)
+        value = result[0] if isinstance(result, tuple) else result
+        results.append((result, torch.autograd.grad(value.sin().sum(), src)))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_the_submodules_have_the_peers_names():
+    found = set()
+    for part in ("scatter", "segment_coo", "segment_csr", "composite"):
+        found |= set(importlib.import_module(f"{torch_scatter.__name__}.{part}").__all__)
+    assert found == set(torch_scatter.__all__)
+    assert len(found) == 25
+    assert callable(torch_scatter.scatter)  # as there, the function hides its module
