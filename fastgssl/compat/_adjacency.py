@@ -6,17 +6,9 @@ import torch
 from torch import Tensor
 
 from fastgssl.backends.precision import add_rows, widest
-from fastgssl.nn._reuse import reuse
-from fastgssl.ops import checks
-from fastgssl.ops.adjacency import edges_of
-from fastgssl.ops.graph import Graph
-
-
-class Edges(NamedTuple):
-    ends: Tensor  # [2, E]
-    weight: Tensor | None
-    shape: tuple[int, int]  # how many sources and targets
-    flipped: bool = False  # whether row 0 holds the targets
+from fastgssl.nn._reuse import derive, reuse
+from fastgssl.ops.graph import Graph, divided_by_degrees
+from fastgssl.ops.structure import Structure
 
 
 class Loops(NamedTuple):
@@ -24,82 +16,72 @@ class Loops(NamedTuple):
 
     fill: float
     existing: str  # what becomes of a given loop's weight: "kept", "added" to `fill`, or "lost"
-    counted: bool  # whether the number of a node's edges matters, as it does to all but a sum
+    drop_given: bool  # otherwise they stay at weight 0, which serves a sum and keeps shapes static
 
 
-def plain(index: Any) -> Any:
-    """PyG's `EdgeIndex` and `Index` without their wrapper."""
-    return index if type(index) is Tensor or not hasattr(index, "as_tensor") else index.as_tensor()
-
-
-def is_sparse(adjacency: Any) -> bool:
+def is_matrix(adjacency: Any) -> bool:
+    """Whether this is a torch sparse matrix, a `SparseTensor` or a `Graph`."""
     if isinstance(adjacency, Tensor):
         return adjacency.layout != torch.strided
-    return hasattr(adjacency, "sparse_sizes")
+    return isinstance(adjacency, Graph) or hasattr(adjacency, "sparse_sizes")
 
 
-def sparse_edges(adjacency: Any) -> Edges:
-    """The entries of a torch sparse matrix or a `SparseTensor`, whose rows are the targets."""
+def edge_graph(ends: Tensor, weight: Tensor | None, shape: tuple[int, int], flipped: bool) -> Graph:
+    """`ends` is [2, E], with the targets first if `flipped`. `shape` counts sources and targets."""
+    return weighted(reuse(_from_ends, (ends,), shape, flipped), weight)
+
+
+def matrix_graph(adjacency: Any) -> Graph:
+    """The graph of a matrix whose rows are the targets."""
+    if isinstance(adjacency, Graph):
+        return adjacency
     if isinstance(adjacency, Tensor):
-        ends, weight, (targets, sources) = reuse(edges_of, (adjacency,))
-    else:
-        rows, columns, weight = adjacency.coo()
-        ends, (targets, sources) = reuse(_stack, (columns, rows)), adjacency.sparse_sizes()
-    return Edges(ends, weight, (sources, targets))
+        return reuse(Graph.from_sparse, (adjacency,))
+    rows, columns, values = adjacency.coo()
+    targets, sources = adjacency.sparse_sizes()
+    return weighted(reuse(_from_pairs, (columns, rows), (sources, targets)), values)
 
 
-def graph_of(edges: Edges) -> Graph:
-    graph = reuse(_build, (edges.ends,), edges.shape, edges.flipped)
-    return graph if edges.weight is None else reuse(_weigh, (edges.weight,), graph)
-
-
-def gcn_graph_of(edges: Edges, loops: Loops | None) -> Graph:
-    """PyG's normalisation. Unlike `Graph.gcn_normalized`, it merges a node's repeated loops."""
-    ends, weight, shape, flipped = edges
-    if loops is None:
-        graph = reuse(_build, (ends,), shape, flipped)
-    else:
-        graph = reuse(_build_with_loops, (ends,), shape, flipped, loops.counted)
+def weighted(graph: Graph, weight: Tensor | None) -> Graph:
     if weight is None:
-        return reuse(_normalize, (ends,), None, graph, loops)
-    checks.tensor("edge_weight", weight, [ends.shape[1]], ends)
-    return reuse(_normalize, (ends, weight), graph, loops)
+        return graph
+    if not isinstance(weight, Tensor):
+        raise TypeError(f"edge_weight must be a tensor, got {type(weight).__name__}")
+    return reuse(_weigh, (weight,), graph)
 
 
-def _stack(sources: Tensor, targets: Tensor) -> Tensor:
-    return torch.stack((sources, targets))
+def gcn_normalized(graph: Graph, loops: Loops | None) -> Graph:
+    """PyG's normalisation. Unlike `Graph.gcn_normalized`, it merges a node's repeated loops."""
+    return _normalize(graph, loops) if graph._learnable else derive(_normalize, graph, loops)
 
 
-def _build(ends: Tensor, shape: tuple[int, int], flipped: bool) -> Graph:
+def _from_ends(ends: Tensor, shape: tuple[int, int], flipped: bool) -> Graph:
     return Graph.from_edge_index(ends.flip(0) if flipped else ends, num_nodes=shape)
+
+
+def _from_pairs(sources: Tensor, targets: Tensor, shape: tuple[int, int]) -> Graph:
+    return Graph.from_edge_index(torch.stack((sources, targets)), num_nodes=shape)
 
 
 def _weigh(weight: Tensor, graph: Graph) -> Graph:
     return graph.with_weights(weight)
 
 
-def _build_with_loops(ends: Tensor, shape: tuple[int, int], flipped: bool, counted: bool) -> Graph:
-    """Append a loop at every node. A sum keeps the given ones, at weight 0, for a static shape."""
-    ends = checks.indices("edge_index", ends, 2, "E")
-    if counted:
-        _build(ends, shape, flipped)  # checks the loops that are about to go
-        ends = ends[:, ends[0] != ends[1]]
-    nodes = torch.arange(shape[0], dtype=ends.dtype, device=ends.device)
-    return _build(torch.cat((ends, nodes.expand(2, -1)), 1), shape, flipped)
-
-
-def _normalize(ends: Tensor, weight: Tensor | None, graph: Graph, loops: Loops | None) -> Graph:
-    wide, count = widest(ends.device), graph._structure.num_targets
-    weight = ends.new_ones(ends.shape[1], dtype=wide) if weight is None else weight.to(wide)
+def _normalize(graph: Graph, loops: Loops | None) -> Graph:
+    structure, wide = graph._structure, widest(graph.device)
+    sources, targets = structure.ends[0], structure.ends[1]
+    given = graph._weight
+    weight = sources.new_ones(graph.num_edges, dtype=wide) if given is None else given.to(wide)
     if loops is not None:
-        given = ends[0] == ends[1]
-        added = _loop_weights(torch.where(given, ends[0].long(), count), weight, count, loops)
-        weight = weight[~given] if loops.counted else weight.masked_fill(given, 0)
+        is_loop, count = sources == targets, structure.num_targets
+        if given is None and loops.fill == 1 and loops.existing != "added":
+            added = weight.new_ones(count)
+        else:
+            added = _loop_weights(torch.where(is_loop, sources.long(), count), weight, count, loops)
+        weight = weight[~is_loop] if loops.drop_given else weight.masked_fill(is_loop, 0)
         weight = torch.cat((weight, added))
-    sources, targets = graph.edge_index
-    degree = add_rows(weight.new_zeros(count), targets, weight)
-    scale = degree.masked_fill(degree == 0, torch.inf).rsqrt()
-    return graph.with_weights(scale[sources] * weight * scale[targets])
+        structure = derive(Structure.with_new_loops, structure, loops.drop_given)
+    return Graph(structure, divided_by_degrees(structure, weight), graph._dtype)
 
 
 def _loop_weights(owners: Tensor, weight: Tensor, count: int, loops: Loops) -> Tensor:
@@ -110,5 +92,5 @@ def _loop_weights(owners: Tensor, weight: Tensor, count: int, loops: Loops) -> T
     if loops.existing == "added":
         return add_rows(fills, owners, weight)[:count]
     numbers = torch.arange(owners.shape[0], device=owners.device)
-    last = owners.new_full((count + 1,), -1).scatter_reduce_(0, owners, numbers, "amax")
+    last = owners.new_full((count + 1,), -1).scatter_reduce(0, owners, numbers, "amax")
     return torch.cat((weight, fills[:1]))[last[:count]]

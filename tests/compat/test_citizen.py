@@ -42,6 +42,26 @@ def dual(loss, mode, intraview=False):
     return lambda: pygcl.DualBranchContrast(loss, mode, intraview)
 
 
+def with_positions(_, a, b, edges, batch):
+    values, positions = torch_scatter.scatter_max(a, batch, 0, None, GRAPHS)
+    lowest = torch_scatter.scatter_min(b, batch[:, None] * (b > 0), 0, None, GRAPHS)[0]
+    return values + lowest + (positions >= 0)
+
+
+def composites(_, a, b, edges, batch):
+    totals = torch_scatter.scatter_logsumexp(a, batch, 0, None, GRAPHS)
+    totals = totals + torch_scatter.scatter_std(b, batch, 0, None, GRAPHS)
+    return torch_scatter.scatter_softmax(a, batch, 0, GRAPHS) + totals[:1]
+
+
+def segments(_, a, b, edges, batch):
+    """The other names of these families call the same code."""
+    indptr = batch[:3].cumsum(0)
+    pooled = torch_scatter.segment_csr(a, indptr) + torch_scatter.segment_max_csr(b, indptr)[0]
+    spread = torch_scatter.gather_csr(pooled, indptr, torch.zeros_like(a))
+    return spread + torch_scatter.gather_coo(b, batch)
+
+
 # Each case: what makes the module (or None), and a call on two views, edges and a batch vector.
 CASES = {
     "GCNConv": (lambda: pyg.GCNConv(WIDTH, 3), lambda m, a, b, e, _: m(a * b, e)),
@@ -69,7 +89,7 @@ CASES = {
         None,
         lambda _, a, b, e, batch: (a * b)[pyg.knn_graph(e.T.sin(), 3, loop=True)[0] % len(a)],
     ),
-    "scatter scatter_add scatter_mean": (
+    "scatter scatter_add scatter_sum scatter_mean scatter_mul": (
         None,
         lambda _, a, b, e, batch: (
             torch_scatter.scatter(a, batch, 0, None, GRAPHS, "min")
@@ -77,10 +97,9 @@ CASES = {
             + torch_scatter.scatter_mean(b, batch[:, None], 0, None, GRAPHS)
         ),
     ),
-    "segment_csr": (
-        None,
-        lambda _, a, b, e, batch: torch_scatter.segment_csr(a * b, batch[:3].cumsum(0)),
-    ),
+    "scatter_min scatter_max": (None, with_positions),
+    "scatter_softmax scatter_log_softmax scatter_logsumexp scatter_std": (None, composites),
+    "segments": (None, segments),
     "spmm": (None, lambda _, a, b, e, batch: torch_sparse.spmm(e, b[e[0], 0], len(a), len(a), a)),
     "DualBranchContrast": (dual(pygcl.InfoNCE(0.3), "L2L", True), lambda m, a, b, *_: m(a, b)),
     "JSD": (dual(pygcl.JSD(), "L2L", True), lambda m, a, b, *_: m(a, b)),
@@ -102,7 +121,10 @@ CASES = {
     ),
     "NTXentLoss": (lightly.NTXentLoss, lambda m, a, b, *_: m(a, b)),
     "NTXentLoss bank": (lambda: lightly.NTXentLoss(0.3, (30, WIDTH)), lambda m, a, b, *_: m(a, b)),
-    "InfoNCE": (info_nce.InfoNCE, lambda m, a, b, *_: m(a, b, -a) + m(a, b, b.detach())),
+    "InfoNCE": (
+        info_nce.InfoNCE,
+        lambda m, a, b, *_: m(a, b, -a) + m(a, b, torch.ones_like(b).cumsum(1).sin()),
+    ),
     "info_nce paired": (
         None,
         lambda _, a, b, *__: info_nce.info_nce(a, b, torch.stack((-a, b), 1), 0.5, "sum", "paired"),
@@ -135,6 +157,7 @@ def evaluate(call, module, arguments):
 def test_every_public_name_has_a_case():
     modules = [m.name for m in pkgutil.iter_modules(compat.__path__) if m.name[0] != "_"]
     public = {n for m in modules for n in importlib.import_module(f"fastgssl.compat.{m}").__all__}
+    public = {name for name in public if not name.endswith(("_coo", "_csr"))}  # in "segments"
     assert public - set(" ".join(CASES).split()) == {"matmul"}  # no sparse tensor can be traced
 
 
@@ -148,6 +171,52 @@ def test_compiles_once_without_a_graph_break(case):
         with torch.compiler.set_stance(stance):
             actual = evaluate(compiled, module, arguments)
         torch.testing.assert_close(actual, evaluate(call, twin, arguments))
+
+
+class Step(nn.Module):
+    def __init__(self, module, call):
+        super().__init__()
+        self.module, self.call = module, call
+
+    def forward(self, *arguments):
+        return self.call(self.module, *arguments)
+
+
+@pytest.fixture(params=[name for name in CASES if "bank" not in name])
+def exact(request):
+    """A float64 step with no state, as a module and as a function of the two views."""
+    make, call = CASES[request.param]
+    step, (a, b, *indices) = Step((make or nn.Identity)(), call).double(), inputs(7)
+    views = a.detach().double().requires_grad_(), b.detach().double().requires_grad_()
+    return step, (lambda a, b: step(a, b, *indices)), views, indices
+
+
+def test_second_and_forward_derivatives(exact):
+    _, function, views, _ = exact
+    assert torch.autograd.gradcheck(function, views, fast_mode=True, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, views, fast_mode=True)
+
+
+def test_torch_func(exact):
+    _, function, views, _ = exact
+    loss = lambda *views: function(*views).sin().sum()  # noqa: E731
+    expected = torch.autograd.grad(loss(*views), views)
+    stacked = [torch.stack((view.detach().flip(1), view.detach())) for view in views]
+    gradients = torch.vmap(torch.func.grad(loss, (0, 1)))(*stacked)
+    torch.testing.assert_close([gradient[1] for gradient in gradients], expected)
+    torch.testing.assert_close(torch.func.jacfwd(loss, (0, 1))(*views), expected)
+    vectorised = torch.autograd.functional.jacobian(loss, views, vectorize=True)
+    torch.testing.assert_close(vectorised, expected)
+    torch.testing.assert_close(torch.autograd.grad(loss(*views), views), expected)  # nothing stale
+
+
+def test_an_exported_step_trains_on_other_edges(exact):
+    step, function, views, (edges, batch) = exact
+    function(*views)
+    exported = torch.export.export(step, (*views, edges, batch)).module()
+    arguments = *views, edges.roll(1, 1).flip(0), batch
+    actual = evaluate(lambda module, *a: module(*a), exported, arguments)
+    torch.testing.assert_close(actual, evaluate(lambda module, *a: module(*a), step, arguments))
 
 
 def test_pooling_compiles_when_the_batch_gives_the_number_of_graphs():
@@ -229,10 +298,12 @@ def test_copies_of_a_used_module(case):
         torch.testing.assert_close(evaluate(call, other, arguments), expected, rtol=0, atol=0)
 
 
-def test_importing_the_drop_ins_imports_no_peer():
+def test_the_drop_ins_import_no_peer_but_pyg_and_run_without_it():
     names = [m.name for m in pkgutil.iter_modules(compat.__path__)]
     imports = "; ".join(f"import fastgssl.compat.{name}" for name in names)
-    script = f"import sys; {imports}; print(*sys.modules)"
+    layer = "fastgssl.compat.pyg.GCNConv(1, 1)(torch.ones(1, 1), torch.zeros(2, 1).long())"
+    absent = "sys.modules['torch_geometric'] = None"
+    script = f"import sys, torch; {absent}; {imports}; {layer}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
-    peers = {*names, "GCL", "torch_geometric", "scipy", "sklearn", "triton"}
+    peers = {*names, "GCL", "scipy", "sklearn", "triton"}
     assert not peers & set(loaded.decode().split())

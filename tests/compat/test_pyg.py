@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+from fastgssl import Graph
 from fastgssl.compat import pyg
 from tests.compat.peers import peer
 from tests.contract.tolerance import assert_matches
@@ -75,6 +76,7 @@ class TestGCNConv:
             {"normalize": False},
             {"flow": "target_to_source", "node_dim": 0},
             {"aggr": "mean"},
+            {"aggr": "softmax"},
             {"normalize": False, "aggr": "mean", "decomposed_layers": 1},
         ],
         ids=str,
@@ -148,22 +150,57 @@ class TestGCNConv:
         layer, x, other = pyg.GCNConv(4, 3, cached=True), features(), edge_index[:, :9]
         with torch.inference_mode():
             first = layer(x, edge_index)
-        assert torch.equal(layer(x, other), first)
-        layer(x, other).sum().backward()
+        with pytest.warns(UserWarning, match="edge_index is ignored.*cached=True"):
+            assert torch.equal(layer(x, other), first)
+        layer(x, edge_index.clone()).sum().backward()
+        with pytest.raises(ValueError, match=r"x has 7 nodes.*cached=True.*of 20 nodes"):
+            layer(x[:7], edge_index[:, :0])
         layer.reset_parameters()
         fresh = pyg.GCNConv(4, 3)
         fresh.load_state_dict(layer.state_dict())
         assert torch.equal(layer(x, other), fresh(x, other))
 
+    @pytest.mark.parametrize("kind", ["edges", "coo"])
+    def test_clearing_pygs_attribute_forgets_the_graph(self, edge_index, kind):
+        layer, x, other = pyg.GCNConv(4, 3, cached=True), features(), edge_index[:, :9]
+        fresh = copy.deepcopy(layer)
+        if kind == "coo":
+            edge_index = sparse_adjacency(kind, edge_index, torch.ones(edge_index.shape[1]))
+        layer(x, edge_index)
+        layer._cached_edge_index = None
+        assert torch.equal(layer(x, other), fresh(x, other))
+
+    @pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+    def test_the_cache_is_pygs_and_can_be_set(self, theirs, edge_index, flow):
+        ours, their = (m.GCNConv(4, 3, cached=True, flow=flow) for m in (pyg, theirs))
+        ours.load_state_dict(their.state_dict())
+        x, weights = features(), torch.rand(edge_index.shape[1])
+        ours(x, edge_index, weights), their(x, edge_index, weights)
+        torch.testing.assert_close(ours._cached_edge_index, their._cached_edge_index)
+        ours._cached_edge_index = their._cached_edge_index = edge_index, weights
+        torch.testing.assert_close(ours(x, edge_index), their(x, edge_index))
+
+    def test_clearing_the_cache_of_a_sparse_tensor(self, edge_index):
+        first, second = (
+            sparse_adjacency("SparseTensor", edges, torch.ones(edges.shape[1]))
+            for edges in (edge_index, edge_index[:, :9])
+        )
+        layer, x = pyg.GCNConv(4, 3, cached=True), features()
+        fresh, before = copy.deepcopy(layer), layer(x, first)
+        assert torch.equal(layer(x, second), before)
+        torch.testing.assert_close(layer._cached_adj_t @ layer.lin(x), before)
+        layer._cached_adj_t = None
+        assert torch.equal(layer(x, second), fresh(x, second))
+
+    def test_a_negative_degree_is_named(self):
+        weights = torch.tensor([-3.0, 1.0])
+        with pytest.raises(ValueError, match="node 1 has the negative degree -2"):
+            pyg.GCNConv(4, 3)(features(2, 4), torch.tensor([[0, 1], [1, 0]]), weights)
+
     def test_refusals(self, edge_index):
-        for option in [{"aggr": "lstm"}, {"aggr": ["sum"]}, {"aggr_kwargs": {"t": 1}}]:
-            with pytest.raises(NotImplementedError, match=next(iter(option))):
-                pyg.GCNConv(4, 3, **option)
-        with pytest.raises(NotImplementedError, match="overriding message"):
-            type("Scaled", (pyg.GCNConv,), {"message": None})
         with pytest.raises(ValueError, match="flow"):
             pyg.GCNConv(4, 3, flow="both")
-        with pytest.raises(ValueError, match="add_self_loops"):
+        with pytest.raises(ValueError, match="adding self-loops"):
             pyg.GCNConv(4, 3, add_self_loops=True, normalize=False)
         with pytest.raises(ValueError, match="bipartite"):
             pyg.GCNConv(4, 3)((features(), features()), edge_index)
@@ -203,8 +240,8 @@ class TestGINConv:
 
         inputs = features(N, 4), features(N + 3, 4)
         assert_modules_match(*self.layers(theirs), call, *inputs)
-        with pytest.raises(NotImplementedError, match="flow"):
-            call(self.layers(theirs, flow="target_to_source")[0], *inputs)
+        backwards = self.layers(theirs, flow="target_to_source")
+        assert_modules_match(*backwards, call, features(), features())
 
     def test_targets_without_features(self, theirs, edge_index):
         call = lambda layer, x: layer((x, None), edge_index, size=(N, N + 3))  # noqa: E731
@@ -219,6 +256,20 @@ class TestGINConv:
 
         weights = torch.rand(edge_index.shape[1])
         assert_modules_match(*self.layers(theirs), call, features(), weights)
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_the_layers_take_a_graph(edge_index, hooked):
+    x, weights = features(), torch.rand(edge_index.shape[1])
+    graph = Graph.from_edge_index(edge_index, weights, num_nodes=N)
+    gcn, gin = pyg.GCNConv(4, 3, improved=True), pyg.GINConv(nn.Linear(4, 3))
+    expected = gcn(x, edge_index, weights), gin(x, edge_index)
+    if hooked:
+        for layer in (gcn, gin):
+            layer.register_message_forward_hook(lambda *_: None)
+    torch.testing.assert_close((gcn(x, graph), gin(x, graph.with_weights(None))), expected)
+    with pytest.raises(ValueError, match="takes no edge weights"):
+        gin(x, graph)
 
 
 @pytest.mark.parametrize("name", ["global_add_pool", "global_mean_pool", "global_max_pool"])

@@ -2,85 +2,55 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from fastgssl.compat._adjacency import (
-    Edges,
     Loops,
-    gcn_graph_of,
-    graph_of,
-    is_sparse,
-    plain,
-    sparse_edges,
+    edge_graph,
+    gcn_normalized,
+    is_matrix,
+    matrix_graph,
+    weighted,
 )
 from fastgssl.compat._axes import along, axis_of
-from fastgssl.compat._refusals import refuse_overrides, require_choice, unsupported
-from fastgssl.compat.pyg._parameters import GlorotLinear, LazyGlorotLinear, reset
 from fastgssl.ops import checks
-from fastgssl.ops.aggregation import REDUCES, spmm
+from fastgssl.ops.adjacency import plain
+from fastgssl.ops.aggregation import spmm
 from fastgssl.ops.graph import Graph
-from fastgssl.ops.structure import lasting
+from fastgssl.ops.structure import lasting, readable, worth_keeping
 
-FLOWS = ("source_to_target", "target_to_source")
+if TYPE_CHECKING:
+    from fastgssl.compat.pyg._standalone import Adj, GCNBase, GINBase
+else:
+    try:
+        from fastgssl.compat.pyg._message_passing import Adj, GCNBase, GINBase
+    except ImportError:
+        from fastgssl.compat.pyg._standalone import Adj, GCNBase, GINBase
 
+__all__ = ["GCNConv", "GINConv"]
 
-class _Conv(torch.nn.Module):
-    """The options of `MessagePassing`. With no messages stored, `decomposed_layers` is moot."""
-
-    def __init__(
-        self,
-        aggr: str = "add",
-        *,
-        aggr_kwargs: None = None,
-        flow: str = "source_to_target",
-        node_dim: int = -2,
-        decomposed_layers: int = 1,
-    ) -> None:
-        super().__init__()
-        require_choice(type(self).__name__, "aggr", aggr, ("add", *REDUCES))
-        if aggr_kwargs:
-            raise unsupported(type(self).__name__, "aggr_kwargs", f"aggr={aggr!r} takes none")
-        checks.option("flow", flow, FLOWS)
-        self.aggr = aggr
-        self.flow = flow
-        self.node_dim = node_dim
-        self.decomposed_layers = decomposed_layers
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        steps = ["propagate", "message", "aggregate", "message_and_aggregate", "update"]
-        refuse_overrides(cls, "convolution", steps)
-
-    def jittable(self) -> Self:
-        """Does nothing, as in PyG. Older scripts call it."""
-        return self
-
-    def _count(self, x: Tensor) -> int:
-        return x.shape[axis_of("node_dim", self.node_dim, x)]
-
-    def _edges(self, edge_index: Any, edge_weight: Tensor | None, shape: tuple[int, int]) -> Edges:
-        flipped = self.flow == "target_to_source"
-        if not is_sparse(edge_index):
-            ends = checks.indices("edge_index", plain(edge_index), 2, "E")
-            if isinstance(edge_weight, Tensor) and edge_weight.dim() == 2:
-                edge_weight = edge_weight.squeeze(1)
-            return Edges(ends, edge_weight, shape, flipped)
-        if flipped:
-            raise ValueError("flow must be 'source_to_target' with a sparse matrix: transpose it")
-        if edge_weight is not None:
-            raise ValueError("edge_weight must be None with a sparse matrix, which has its own")
-        return sparse_edges(edge_index)
-
-    def _propagate(self, graph: Graph, x: Tensor) -> Tensor:
-        reduce = "sum" if self.aggr == "add" else self.aggr
-        return along(self.node_dim % x.dim(), x, lambda rows: spmm(graph, rows, reduce=reduce))
+_FORGET = "build it with cached=False, or set its _cached_edge_index and _cached_adj_t to None"
 
 
-class GCNConv(_Conv):
-    """D^-1/2 (A + I) D^-1/2 X W + b (Kipf and Welling, 2017). `in_channels=-1` is lazy."""
+class _Kept(NamedTuple):
+    """The sorted form of what a cached layer holds in PyG's attributes."""
+
+    stored: tuple[Any, Tensor | None]  # the normalised edges and weights, as PyG's layer has them
+    graph: Graph
+    given: Tensor | None  # the `edge_index` that they came from
+
+
+class GCNConv(GCNBase):
+    """D^-1/2 (A + I) D^-1/2 X W + b (Kipf and Welling, 2017). `in_channels=-1` is lazy.
+
+    >>> GCNConv(4, 2)(torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]])).shape
+    torch.Size([3, 2])
+    """
+
+    _kept = None
 
     def __init__(
         self,
@@ -93,70 +63,122 @@ class GCNConv(_Conv):
         bias: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        if add_self_loops and not normalize:
-            raise ValueError("add_self_loops=True needs normalize=True")
-        self.in_channels = in_channels
-        self.out_channels = out_channels
-        self.improved = improved
-        self.cached = cached
-        self.add_self_loops = normalize if add_self_loops is None else add_self_loops
-        self.normalize = normalize
-        self._cached_graph: Graph | None = None
-        self.lin: torch.nn.Linear
-        if in_channels > 0:
-            self.lin = GlorotLinear(in_channels, out_channels, bias=False)
-        else:
-            self.lin = LazyGlorotLinear(out_channels, bias=False)
-        self.bias = torch.nn.Parameter(torch.empty(out_channels)) if bias else None
-        self.reset_parameters()
+        loops = normalize if add_self_loops is None else add_self_loops
+        super().__init__(
+            in_channels, out_channels, improved, cached, loops, normalize, bias, **kwargs
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        graph = state.pop("_cached_graph", None)  # where version 0.1.0 kept it
+        stored = None if graph is None else (graph.edge_index, graph.edge_weight.float())
+        super().__setstate__({"_cached_edge_index": stored, "_cached_adj_t": None} | state)
 
     def reset_parameters(self) -> None:
-        self.lin.reset_parameters()
-        if self.bias is not None:
-            torch.nn.init.zeros_(self.bias)
-        self._cached_graph = None
+        """Draw new weights, and forget a cached graph."""
+        super().reset_parameters()
+        self._kept = None
 
-    def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
-        """`edge_index` is [2, E], or a transposed adjacency: torch sparse or a `SparseTensor`."""
+    def jittable(self) -> Self:
+        """Does nothing, as in PyG. Older scripts call it."""
+        return self
+
+    def forward(self, x: Tensor, edge_index: Adj, edge_weight: Tensor | None = None) -> Tensor:
+        """Map `x` [..., N, in_channels] to [..., N, out_channels].
+
+        `edge_index` is [2, E], a `Graph`, or a transposed torch sparse matrix or `SparseTensor`.
+        """
+        if torch.jit.is_scripting():
+            return self._forward_by_messages(x, edge_index, edge_weight)
+        return self._forward(x, edge_index, edge_weight)
+
+    def _forward(self, x: Tensor, adjacency: Any, edge_weight: Tensor | None) -> Tensor:
         if not isinstance(x, Tensor):
-            raise ValueError(f"x must be one tensor, as GCNConv is not bipartite, got {type(x)}")
-        graph = self._cached_graph
-        if graph is None and self.cached and self.normalize:
-            with lasting():
-                graph = self._cached_graph = self._graph(edge_index, edge_weight, self._count(x))
-        elif graph is None:
-            graph = self._graph(edge_index, edge_weight, self._count(x))
-        out = self._propagate(graph, self.lin(x))
+            raise ValueError(f"GCNConv is not bipartite, and received a {type(x).__name__} as x")
+        if self._needs_messages() or x.is_complex():
+            if isinstance(adjacency, Graph):
+                graph = _graph(self, adjacency, edge_weight, adjacency._structure.shape)
+                adjacency, edge_weight = graph.edge_index, graph.edge_weight
+            return self._forward_by_messages(x, adjacency, edge_weight)
+        count = _count(self, x)
+        if self.normalize:
+            graph = self._cached_or_normalized(plain(adjacency), edge_weight, count)
+        else:
+            graph = _graph(self, adjacency, edge_weight, (count, count))
+        out = _aggregate(self, graph, self.lin(x))
         return out if self.bias is None else out + self.bias
 
-    def _graph(self, edge_index: Any, edge_weight: Tensor | None, count: int) -> Graph:
-        edges = self._edges(edge_index, edge_weight, (count, count))
-        if not self.normalize:
-            return graph_of(edges)
-        if edges.shape != (count, count):
-            raise ValueError(f"the adjacency must be {count} x {count}, got {edges.shape[::-1]}")
+    def _cached_or_normalized(
+        self, adjacency: Any, edge_weight: Tensor | None, count: int
+    ) -> Graph:
+        """PyG's attributes say what is cached, so that scripts and PyG's own code can set them."""
+        if isinstance(adjacency, Tensor | Graph):
+            stored = self._cached_edge_index
+        else:
+            stored = None if self._cached_adj_t is None else (self._cached_adj_t, None)
+        if stored is None and not self.cached:
+            return self._normalized(adjacency, edge_weight, count)
+        if stored is None:
+            with lasting():
+                return self._keep(self._normalized(adjacency, edge_weight, count), adjacency)
+        kept = self._kept
+        if kept is None or kept.stored[0] is not stored[0] or kept.stored[1] is not stored[1]:
+            kept = _Kept(stored, _graph(self, stored[0], stored[1], (count, count)), None)
+            if worth_keeping(kept.graph._structure.ends):
+                self._kept = kept
+        if kept.graph.num_nodes != count:
+            raise ValueError(
+                f"x has {count} nodes, and this GCNConv, made with cached=True, keeps its first "
+                f"graph, of {kept.graph.num_nodes} nodes: {_FORGET}"
+            )
+        if _differs(adjacency, kept.given):
+            problem = "this GCNConv, made with cached=True, keeps its first graph"
+            warnings.warn(f"edge_index is ignored, as {problem}: {_FORGET}", stacklevel=2)
+        return kept.graph
+
+    def _keep(self, graph: Graph, adjacency: Any) -> Graph:
+        assert graph._weight is not None
+        ends, weight = graph.edge_index, graph._weight.to(self.lin.weight.dtype, copy=True)
+        if not worth_keeping(weight):
+            return graph
+        if isinstance(adjacency, Tensor | Graph):
+            stored = ends if self.flow == "source_to_target" else ends.flip(0), weight
+            self._cached_edge_index = stored
+        else:
+            sizes = adjacency.sparse_sizes()
+            self._cached_adj_t = type(adjacency).from_edge_index(ends.flip(0), weight, sizes)
+            stored = self._cached_adj_t, None
+        self._kept = _Kept(stored, graph, None if is_matrix(adjacency) else adjacency)
+        return graph
+
+    def _normalized(self, adjacency: Any, edge_weight: Tensor | None, count: int) -> Graph:
+        graph = _graph(self, adjacency, edge_weight, (count, count))
+        if graph._structure.shape != (count, count):
+            shape = graph._structure.shape[::-1]
+            raise ValueError(f"the adjacency must be {count} x {count}, got {shape}")
         if not self.add_self_loops:
-            return gcn_graph_of(edges, None)
+            return gcn_normalized(graph, None)
         # PyG treats given self-loops differently in each of its three formats.
         fill, existing = 2.0 if self.improved else 1.0, "kept"
-        if is_sparse(edge_index):
-            existing = "added" if isinstance(edge_index, Tensor) else "lost"
-        elif self.improved and edge_weight is None:
+        if is_matrix(adjacency) and not isinstance(adjacency, Graph):
+            existing = "added" if isinstance(adjacency, Tensor) else "lost"
+        elif self.improved and graph._weight is None:
             fill = 1.0
             if not torch.compiler.is_compiling():
                 message = "improved=True has no effect without edge_weight, as in PyG: pass ones"
                 warnings.warn(message, stacklevel=2)
-        return gcn_graph_of(edges, Loops(fill, existing, self.aggr not in ("add", "sum")))
+        # An explainer's mask fits the cached edges only if they are PyG's, one for one.
+        one_for_one = self.cached and readable(graph._structure.ends)
+        counted = self.aggr not in ("add", "sum")
+        return gcn_normalized(graph, Loops(fill, existing, one_for_one or counted))
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.in_channels}, {self.out_channels})"
 
+class GINConv(GINBase):
+    """nn((1 + eps) x + the sum of its neighbours) (Xu et al., 2019).
 
-class GINConv(_Conv):
-    """nn((1 + eps) x + the sum of its neighbours) (Xu et al., 2019)."""
-
-    eps: Tensor
+    >>> conv = GINConv(torch.nn.Identity())
+    >>> conv(torch.tensor([[1.0], [2.0]]), torch.tensor([[0], [1]])).flatten()
+    tensor([1., 3.])
+    """
 
     def __init__(
         self,
@@ -165,43 +187,91 @@ class GINConv(_Conv):
         train_eps: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self.nn = nn
-        self.initial_eps = eps
-        if train_eps:
-            self.eps = torch.nn.Parameter(torch.empty(1))
-        else:
-            self.register_buffer("eps", torch.empty(1))
-        self.reset_parameters()
+        super().__init__(nn, eps, train_eps, **kwargs)
 
     def reset_parameters(self) -> None:
-        reset(self.nn)
-        torch.nn.init.constant_(self.eps, self.initial_eps)
+        """Draw new weights for `nn`, and set `eps` to its first value."""
+        super().reset_parameters()
+
+    def jittable(self) -> Self:
+        """Does nothing, as in PyG. Older scripts call it."""
+        return self
 
     def forward(
         self,
         x: Tensor | tuple[Tensor, Tensor | None],
-        edge_index: Any,
+        edge_index: Adj,
         size: tuple[int, int] | None = None,
     ) -> Tensor:
-        """`x` may be (sources, targets), and `size` gives their counts if targets is None."""
+        """`x` is [..., N, D] or (sources, targets); `size` gives their counts if targets is None.
+
+        `edge_index` is [2, E], a `Graph`, or a transposed torch sparse matrix or `SparseTensor`.
+        """
+        if torch.jit.is_scripting():
+            return self._forward_by_messages(x, edge_index, size)
+        return self._forward(x, edge_index, size)
+
+    def _forward(self, x: Any, adjacency: Any, size: Any) -> Tensor:
         sources, targets = (x, x) if isinstance(x, Tensor) else x
-        if self.flow == "target_to_source" and targets is not sources:
-            raise unsupported("GINConv", "flow='target_to_source' on a pair", "flip edge_index")
-        count = self._count(sources)
-        if targets is not None:
-            shape = count, self._count(targets)
-        else:
-            shape = count, count if size is None else size[1]
-        if size is not None and any(n not in (None, m) for n, m in zip(size, shape, strict=True)):
-            raise ValueError(f"size must be the numbers of nodes in x, {shape}, got {size}")
-        edges = self._edges(edge_index, None, shape)
-        if not isinstance(edge_index, Tensor):  # PyG reads the values of torch's matrices only
-            edges = Edges(edges.ends, None, edges.shape)
+        if isinstance(adjacency, Graph) and adjacency._weight is not None:
+            raise ValueError("GINConv takes no edge weights: pass graph.with_weights(None)")
+        backwards = self.flow == "target_to_source" and targets is not sources
+        if self._needs_messages() or backwards or sources.is_complex():
+            if isinstance(adjacency, Graph):
+                size = adjacency._structure.shape
+                adjacency = _graph(self, adjacency, None, size).edge_index
+            return self._forward_by_messages(x, adjacency, size)
+        graph = _graph(self, adjacency, None, self._shape(sources, targets, adjacency, size))
+        if not isinstance(adjacency, Tensor):  # PyG reads the values of torch's matrices only
+            graph = graph.with_weights(None)
         if not sources.is_floating_point():
             sources = sources.to(torch.promote_types(sources.dtype, self.eps.dtype))
-        out = self._propagate(graph_of(edges), sources)
+        out = _aggregate(self, graph, sources)
         return self.nn(out if targets is None else torch.addcmul(out, 1 + self.eps, targets))
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(nn={self.nn})"
+    def _shape(
+        self, sources: Tensor, targets: Tensor | None, adjacency: Any, size: Any
+    ) -> tuple[int, int]:
+        count = _count(self, sources)
+        if targets is not None:
+            shape = count, _count(self, targets)
+        else:
+            told = getattr(adjacency, "num_cols", None) if size is None else size[1]  # `EdgeIndex`
+            shape = count, count if told is None else told
+        if size is not None and any(n not in (None, m) for n, m in zip(size, shape, strict=True)):
+            raise ValueError(f"size must be the numbers of nodes in x, {shape}, got {size}")
+        return shape
+
+
+def _count(conv: GCNConv | GINConv, x: Tensor) -> int:
+    return x.shape[axis_of("node_dim", conv.node_dim, x)]
+
+
+def _graph(
+    conv: GCNConv | GINConv, adjacency: Any, edge_weight: Tensor | None, shape: tuple[int, int]
+) -> Graph:
+    flipped = conv.flow == "target_to_source"
+    if isinstance(edge_weight, Tensor) and edge_weight.dim() == 2:
+        edge_weight = edge_weight.squeeze(1)
+    if not is_matrix(adjacency):
+        ends = checks.indices("edge_index", plain(adjacency), 2, "E")
+        return edge_graph(ends, edge_weight, shape, flipped)
+    if flipped:
+        raise ValueError("flow must be 'source_to_target' with a matrix or a Graph: transpose it")
+    if edge_weight is not None and not isinstance(adjacency, Graph):
+        raise ValueError("edge_weight must be None with a sparse matrix, which has its own")
+    return weighted(matrix_graph(adjacency), edge_weight)
+
+
+def _aggregate(conv: GCNConv | GINConv, graph: Graph, x: Tensor) -> Tensor:
+    reduce = "sum" if conv.aggr == "add" else conv.aggr
+    return along(conv.node_dim % x.dim(), x, lambda rows: spmm(graph, rows, reduce=reduce))
+
+
+def _differs(adjacency: Any, first: Tensor | None) -> bool:
+    """Whether these are plainly other edges than `first`, as far as can be told with no wait."""
+    if first is None or is_matrix(adjacency) or not readable(adjacency) or adjacency is first:
+        return False
+    if adjacency.is_cpu and first.is_cpu:
+        return not torch.equal(adjacency, first)
+    return adjacency.shape != first.shape

@@ -12,7 +12,14 @@ from fastgssl.ops.discriminators import dgi_loss
 
 
 class DeepGraphInfomax(nn.Module):
-    """DGI (Velickovic et al., 2019) around the user's encoder, summary and corruption."""
+    """DGI (Velickovic et al., 2019) around the user's encoder, summary and corruption.
+
+    The encoder gives patches [N, hidden_channels], and `summary` pools them to [hidden_channels].
+
+    >>> summary, corruption = lambda z, x: z.mean(0).sigmoid(), lambda x: -x
+    >>> model = DeepGraphInfomax(4, torch.nn.Linear(3, 4), summary, corruption)
+    >>> model.loss(*model(torch.randn(10, 3))).backward()
+    """
 
     def __init__(
         self,
@@ -30,6 +37,7 @@ class DeepGraphInfomax(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw new weights for the encoder, the summary and the discriminator."""
         reset(self.encoder)
         reset(self.summary)
         bound = self.hidden_channels**-0.5
@@ -48,6 +56,7 @@ class DeepGraphInfomax(nn.Module):
         return real, corrupted, self.summary(real, *args, **kwargs)
 
     def discriminate(self, z: Tensor, summary: Tensor, sigmoid: bool = True) -> Tensor:
+        """The score [N] of each patch in `z` against the summary: a probability, or its logit."""
         scores = z @ (self.weight @ summary.t())
         return scores.sigmoid() if sigmoid else scores
 

@@ -1,0 +1,77 @@
+"""What the layers inherit where PyG is installed: its own layers, for calls that need messages."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch_geometric.nn as pyg
+from torch_geometric.typing import Adj
+
+from fastgssl.compat.pyg._standalone import MESSAGE_STEPS
+
+# PyG generates a module for each class, which imports * from the modules of its bases.
+__all__ = ["Adj", "GCNBase", "GINBase"]
+
+_AGGREGATIONS = {
+    "add": pyg.SumAggregation,
+    "sum": pyg.SumAggregation,
+    "mean": pyg.MeanAggregation,
+    "max": pyg.MaxAggregation,
+    "min": pyg.MinAggregation,
+}
+_HOOKS = [
+    f"_{step}_forward_{kind}"
+    for step in ("propagate", "message", "aggregate", "message_and_aggregate")
+    for kind in ("pre_hooks", "hooks")
+]
+
+
+def _is_pygs(method: Callable[..., Any]) -> bool:
+    """Whether PyG wrote this method, or generated it for a class."""
+    module = getattr(method, "__module__", None) or ""
+    return module.startswith("torch_geometric.") or module.endswith("_propagate")
+
+
+def _renamed(forward: Any) -> Any:
+    """A copy of PyG's `forward` that TorchScript can compile beside ours: it has no `super()`."""
+    copy = types.FunctionType(forward.__code__, forward.__globals__, None, forward.__defaults__)
+    functools.update_wrapper(copy, forward)
+    copy.__name__ = "_forward_by_messages"
+    return copy
+
+
+class _SteppingAside(pyg.MessagePassing):
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # A class that inherited the method generated for its base would ignore explainers' masks.
+        if _is_pygs(cls.propagate):  # type: ignore[has-type]
+            cls.propagate = pyg.MessagePassing.propagate
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "inspector" not in state:  # pickled as a plain module, where PyG was not installed
+            options = {name: state[name] for name in ("aggr", "flow", "node_dim")}
+            pyg.MessagePassing.__init__(self, **options)
+            state = vars(self) | state | {"_modules": self._modules | state["_modules"]}
+        super().__setstate__(state)
+
+    def _needs_messages(self) -> bool:
+        """Whether anything would see or change the per-edge messages, which `spmm` never makes."""
+        aggregation = self.aggr_module
+        if self.explain or not self.fuse or type(aggregation) is not _AGGREGATIONS.get(self.aggr):
+            return True
+        hooks = [getattr(self, name) for name in _HOOKS]
+        hooks += [getattr(aggregation, f"_forward_{kind}", ()) for kind in ("pre_hooks", "hooks")]
+        untouched = [_is_pygs(getattr(self, step)) for step in ("propagate", *MESSAGE_STEPS)]
+        return any(map(len, hooks)) or not all(untouched)
+
+
+# PyG reads the two comments below. It would not find its own, as our layers have its layers' names.
+class GCNBase(_SteppingAside, pyg.GCNConv):
+    # propagate_type: (x: Tensor, edge_weight: OptTensor)
+    _forward_by_messages = _renamed(pyg.GCNConv.forward)
+
+
+class GINBase(_SteppingAside, pyg.GINConv):
+    # propagate_type: (x: OptPairTensor)
+    _forward_by_messages = _renamed(pyg.GINConv.forward)
