@@ -3,13 +3,16 @@
 # torch-scatter and torch-sparse compile for up to half an hour, against one torch. Their wheels
 # are kept, in a folder per torch version. To use wheels that you already have:
 #   make test-peers PEER_WHEELS=/path/to/wheels
+#
+# The peers' own tests come from Debian's source packages, or from checkouts that you name:
+#   make test-peer-suites SUITES=pyg PYG_SOURCE=/path/to/pytorch_geometric
 
 PEER_VENV ?= .venv-peers
 PEER_WHEELS ?= .wheels/torch-$$($(PYTHON) -c "import torch; print(torch.__version__)")
 QUICK_PEERS := $(VENV)/quick-peers
 COMPILED_PEERS := torch-scatter==2.1.2 torch-sparse==0.6.18
 
-.PHONY: test-peers compiled-peers compare-with-peers
+.PHONY: test-peers test-peer-suites compiled-peers compare-with-peers
 
 test: $(QUICK_PEERS)
 
@@ -18,7 +21,10 @@ $(QUICK_PEERS): tests/compat/peers.txt | $(READY)
 	touch $@
 
 test-peers: ## Compare the drop-ins with every real peer, torch-scatter and torch-sparse included
-	$(MAKE) VENV=$(PEER_VENV) compare-with-peers
+	$(MAKE) --keep-going VENV=$(PEER_VENV) compare-with-peers test-peer-suites
+
+test-peer-suites: $(READY) ## Run torch-scatter's and PyG's own tests on the drop-ins; compiles no peer
+	$(PYTHON) -m tests.compat.peer_suites $(SUITES) -- $(PYTEST_ARGS)
 
 compiled-peers: $(READY)
 	mkdir -p "$(PEER_WHEELS)"

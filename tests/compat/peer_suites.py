@@ -1,0 +1,146 @@
+"""Runs the peers' own tests on the drop-ins, with only their imports changed.
+
+    python -m tests.compat.peer_suites [torch-scatter] [pyg] [-- PYTEST ARGUMENTS]
+
+Neither peer's package on PyPI holds its tests. They come from the checkout that
+TORCH_SCATTER_SOURCE or PYG_SOURCE names, or else from Debian's source package, through apt. They
+are copied to a temporary folder, so nothing of theirs enters this repository.
+"""
+
+import ast
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from fastgssl.compat import pyg
+
+ROOT = Path(__file__).parents[2]
+
+
+class NoSourceError(Exception):
+    pass
+
+
+def with_our_scatter(text):
+    text = re.sub(r"\bfrom torch_scatter\b", "from fastgssl.compat.torch_scatter", text)
+    return re.sub(r"(?m)^import torch_scatter$", "from fastgssl.compat import torch_scatter", text)
+
+
+def with_our_layers(text):
+    """Follow each import of a name that has a drop-in with the import of that drop-in."""
+    lines = text.splitlines()
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("torch_geometric"):
+            names = [ast.unparse(name) for name in node.names if name.name in pyg.__all__]
+            if names:
+                ours = f"from fastgssl.compat.pyg import {', '.join(names)}"
+                lines[node.end_lineno - 1] += f"\n{' ' * node.col_offset}{ours}"
+    return "\n".join(lines) + "\n"
+
+
+class Suite(NamedTuple):
+    variable: str
+    package: str  # Debian's name for the source
+    release: str  # and a release of Debian that has it
+    rewrite: Callable[[str], str]
+
+
+SUITES = {
+    "torch-scatter": Suite("TORCH_SCATTER_SOURCE", "pytorch-scatter", "trixie", with_our_scatter),
+    "pyg": Suite("PYG_SOURCE", "pytorch-geometric", "sid", with_our_layers),
+}
+
+
+def apt_get(folder, *arguments):
+    try:
+        done = subprocess.run(["apt-get", *arguments], cwd=folder, capture_output=True, text=True)
+    except FileNotFoundError:
+        raise NoSourceError("apt-get is not installed") from None
+    if done.returncode:
+        raise NoSourceError(done.stderr.strip())
+    return done.stdout
+
+
+def download(suite, folder):
+    """Use this system's Debian mirror, with lists of our own so that its state is untouched."""
+    known = apt_get(folder, "indextargets", "--no-release-info", "--format", "$(REPO_URI)").split()
+    mirror = next((uri for uri in known if uri.endswith("/debian/")), None)
+    if mirror is None:
+        raise NoSourceError("apt knows no Debian mirror")
+    (folder / "lists" / "partial").mkdir(parents=True)
+    key = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg"
+    (folder / "sources.list").write_text(f"deb-src [{key}] {mirror} {suite.release} main\n")
+    places = {
+        "Etc::SourceList": folder / "sources.list",
+        "Etc::SourceParts": folder / "none",
+        "State::Lists": folder / "lists",
+        "Cache": folder,
+    }
+    options = [f"--option=Dir::{name}={path}" for name, path in places.items()]
+    apt_get(folder, *options, "update")
+    apt_get(folder, *options, "source", "--download-only", "--tar-only", suite.package)
+    with tarfile.open(next(folder.glob("*.orig.tar.*"))) as archive:
+        archive.extractall(folder / "source", filter="data")
+    return next((folder / "source").iterdir())
+
+
+def prepare(suite, source, copy):
+    """Copy the tests and change their imports. Returns what to run: the files that were changed,
+    and the folders whose fixtures were.
+    """
+    if not (source / "test").is_dir():
+        raise NoSourceError(f"{source} has no test folder")
+    shutil.copytree(source / "test", copy / "test")
+    (copy / "pytest.ini").touch()
+    changed = []
+    for path in sorted((copy / "test").rglob("*.py")):
+        text = suite.rewrite(path.read_text())
+        if "fastgssl.compat" in text:
+            path.write_text(text)
+            changed.append(path.parent if path.name == "conftest.py" else path)
+    if not changed:
+        raise NoSourceError(f"no test in {source} imports a name that has a drop-in")
+    return [path for path in changed if not any(other in path.parents for other in changed)]
+
+
+def run(suite, folder, arguments):
+    """Whether the suite passed, and its counts in words."""
+    given = os.environ.get(suite.variable)
+    source = Path(given) if given else download(suite, folder)
+    copy, report = folder / "copy", folder / "report.xml"
+    tests = prepare(suite, source, copy)
+    command = [sys.executable, "-m", "pytest", "-q", "--disable-warnings", f"--junitxml={report}"]
+    environment = os.environ | {"FULL_TEST": "1", "PYTHONPATH": str(ROOT)}  # with TorchScript
+    done = subprocess.run([*command, *tests, *arguments], cwd=copy, env=environment)
+    totals = ElementTree.parse(report).find("testsuite").attrib
+    failed, skipped = int(totals["failures"]) + int(totals["errors"]), int(totals["skipped"])
+    passed = int(totals["tests"]) - failed - skipped
+    return done.returncode == 0, f"{passed} passed, {failed} failed, {skipped} skipped"
+
+
+def main(arguments):
+    cut = arguments.index("--") if "--" in arguments else len(arguments)
+    results = {}
+    for name in arguments[:cut] or SUITES:
+        suite = SUITES[name]
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                results[name] = run(suite, Path(folder), arguments[cut + 1 :])
+            except NoSourceError as error:
+                advice = f"set {suite.variable} to a checkout of it"
+                results[name] = False, f"not run, for want of its source ({advice}):\n{error}"
+    for name, (_, outcome) in results.items():
+        print(f"{name}: {outcome}")
+    return 0 if all(passed for passed, _ in results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
