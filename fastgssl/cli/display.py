@@ -7,6 +7,7 @@ import contextlib
 import datetime
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,6 +21,13 @@ from fastgssl.data.wording import counted
 from fastgssl.train import Progress
 
 _SECONDS_BETWEEN_LINES = 10.0
+_SECONDS_OF_SILENCE = 2.0
+_CONTENDERS = {
+    "trained": "trained",
+    "untrained": "untrained encoder",
+    "spectral": "spectral (SVD)",
+    "raw_features": "raw features",
+}
 _METRICS = {
     "accuracy": ("accuracy", "{:6.1f}%"),
     "r2": ("R2", "{:7.3f}"),
@@ -48,11 +56,12 @@ def introduce(dataset: Dataset, *, directed: bool) -> None:
     """Edges are counted as the user would count them: an undirected one once."""
     sources, targets = dataset.edge_index
     edges = len(sources) if directed else int((sources <= targets).count_nonzero())
+    kind = dataset.schema and dataset.schema.kind
     counts = {
         "graph": dataset.num_graphs,
         "node": dataset.num_nodes,
         "directed edge" if directed else "edge": edges,
-        "feature": dataset.num_features,
+        "feature": None if kind in ("identity", "positions") else dataset.num_features,
         "class": None if dataset.classes is None else len(dataset.classes),
         "target": None if dataset.targets is None else dataset.targets.shape[1],
     }
@@ -64,14 +73,13 @@ def introduce(dataset: Dataset, *, directed: bool) -> None:
 
 
 def show_scores(scores: dict[str, Any]) -> None:
-    names = {"trained": "trained", "untrained": "untrained encoder", "raw_features": "raw features"}
     metrics = scores.get("metrics", ["accuracy"])
     share = f", {100 * scores['label_share']:g}% of the labels" if "label_share" in scores else ""
     what = " and ".join(_METRICS[metric][0] for metric in metrics)
     say(f"Test {what} ({scores['probe']}{share}, {scores['tested']:,} tested):")
     for name in scores[metrics[0]]:
         figures = (_METRICS[metric][1].format(scores[metric][name]) for metric in metrics)
-        say(f"  {names[name]:<18}{'  '.join(figures)}")
+        say(f"  {_CONTENDERS[name]:<18}{'  '.join(figures)}")
     if clusters := scores.get("clustering"):
         say(f"k-means: accuracy {clusters['accuracy']:.1f}%, NMI {clusters['nmi']:.1f}%")
 
@@ -79,17 +87,32 @@ def show_scores(scores: dict[str, Any]) -> None:
 def show_results(metrics: dict[str, Any], folder: Path) -> None:
     if "probe" in metrics:
         show_scores(metrics)
+    if "link_auc" in metrics:
+        say(f"Link AUC ({counted(metrics['hidden_edges'], 'hidden edge')}; guessing scores 50):")
+        for name, auc in metrics["link_auc"].items():
+            say(f"  {_CONTENDERS[name]:<18}{auc:6.1f}%")
     rows, width = metrics["shape"]
     say(f"Wrote {counted(rows, metrics['level'] + ' embedding')} of width {width} to {folder}")
 
 
 @contextlib.contextmanager
 def working(text: str) -> Iterator[None]:
-    """A spinner, on a terminal."""
+    """A spinner on a terminal; in a log, a line if the work is slow."""
     console = Console(stderr=True, markup=False)
     shown = is_first_process() and console.is_terminal
-    with console.status(text, refresh_per_second=4) if shown else contextlib.nullcontext():
+    with console.status(text, refresh_per_second=4) if shown else _line_if_slow(text):
         yield
+
+
+@contextlib.contextmanager
+def _line_if_slow(text: str) -> Iterator[threading.Timer]:
+    timer = threading.Timer(_SECONDS_OF_SILENCE, lambda: print(f"{text} ...", file=sys.stderr))
+    if is_first_process():
+        timer.start()
+    try:
+        yield timer
+    finally:
+        timer.cancel()
 
 
 @contextlib.contextmanager
@@ -97,7 +120,8 @@ def training_progress(method: str) -> Iterator[Callable[[Progress], None]]:
     """A bar on a terminal; in a log, a line every few seconds."""
     console = Console(stderr=True)
     if not (is_first_process() and console.is_terminal):
-        yield _Log(method)
+        with _line_if_slow(f"{method} is preparing its first step") as timer:
+            yield _Log(method, timer)
         return
     columns = (
         bars.TextColumn("{task.description}"),
@@ -118,14 +142,15 @@ def training_progress(method: str) -> Iterator[Callable[[Progress], None]]:
 
 
 class _Log:
-    def __init__(self, method: str) -> None:
-        self._method = method
+    def __init__(self, method: str, waiting: threading.Timer) -> None:
+        self._method, self._waiting = method, waiting
         self._first: tuple[int, float] | None = None
         self._due = 0.0
 
     def __call__(self, state: Progress) -> None:
         now = time.monotonic()
         if self._first is None:
+            self._waiting.cancel()
             self._first = (state.step, now)
             print(_position(self._method, state), file=sys.stderr, flush=True)
         elif now >= self._due or state.step == state.steps:

@@ -8,8 +8,8 @@ import typer
 from fastgssl.cli import arguments, display
 from fastgssl.data.wording import counted
 from fastgssl.train import Result, process_group, reading
-from fastgssl.train.plan import kind_of
-from fastgssl.train.recipes import settings_of, split_settings
+from fastgssl.train.plan import own_settings
+from fastgssl.train.recipes import split_settings
 from fastgssl.train.run import Output, started
 from fastgssl.train.storage import outputs, run_files
 
@@ -58,7 +58,7 @@ def train(
         label_share=settings.pop("label_share", None),
         owns_folder=True,
     )
-    options = reading.take_options(settings, keep=settings_of(kind_of(method)))
+    options = reading.take_options(settings, keep=own_settings(method))
     running = split_settings(settings)[1]
 
     def read() -> "Dataset":
@@ -70,7 +70,9 @@ def train(
         started(method, read, settings, output, group) as run,
     ):
         display.introduce(run.dataset, directed="directed" in options)
-        if "batch_nodes" in settings and running.fanout is None:
+        if run.plan.reason is not None:
+            display.say(run.plan.reason)
+        if "batch_nodes" in settings and run.plan.settings.fanout is None:
             display.note("--batch-nodes has no effect without --fanout.")
         with display.training_progress(run.plan.recipe.name) as show:
             run.train(show)
@@ -85,7 +87,7 @@ def _earlier_arguments(out: Path, method: str) -> dict[str, Any]:
     if not (out / outputs.COMMAND).exists():
         return {}
     earlier = run_files.read_json(out / outputs.COMMAND)
-    if earlier["method"] != method:
+    if method not in (earlier["method"], "auto"):
         raise ValueError(f"{out} holds a run of the method {earlier['method']}, not {method}")
     return earlier["arguments"]
 

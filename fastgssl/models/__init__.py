@@ -12,6 +12,7 @@ from fastgssl.models.infograph_star import InfoGraphStar
 from fastgssl.models.mlgcl import MLGCL
 from fastgssl.models.registry import register
 from fastgssl.models.seed import SEED
+from fastgssl.models.walk import Walk
 from fastgssl.nn.encoders import GCN, GIN, GraphSAGE, build_encoder
 from fastgssl.nn.heads import ShortcutHead, identity_head, mlp
 
@@ -30,6 +31,7 @@ __all__ = [
     "Method",
     "NodeMethod",
     "ShortcutHead",
+    "Walk",
     "build_encoder",
     "identity_head",
     "mlp",

@@ -11,8 +11,7 @@ from torch.distributed import ProcessGroup
 from fastgssl.models.base import Method
 from fastgssl.train import reading
 from fastgssl.train.loop import Validate
-from fastgssl.train.plan import kind_of
-from fastgssl.train.recipes import settings_of
+from fastgssl.train.plan import own_settings
 from fastgssl.train.reports import Progress, Result, note
 from fastgssl.train.run import Output, started
 
@@ -40,8 +39,8 @@ def fit(
     """Train `method` on `data` and embed it. Torch's random state is left as it was.
 
     Args:
-        method: A registered name, such as "dgi" or "infograph"; a subclass of `NodeMethod` or
-            `GraphMethod`; or a model, which is trained in place, as it was built.
+        method: "auto", which chooses by the data; a registered name, such as "walk" or "dgi"; a
+            subclass of `NodeMethod` or `GraphMethod`; or a model, which is trained in place.
         data: A `Dataset`, a PyG `Data` or dataset, or whatever `read_dataset` takes.
         encoder: Your own encoder, trained in place. `hidden_channels` must be its width.
         out: A folder for what the command line writes. The checkpoint is written on a timer, at
@@ -58,7 +57,8 @@ def fit(
         scores, pictures: Whether `out` gets scores, where there are labels, and pictures.
         label_share: The share of the training labels that scoring and a supervised method see.
         **settings: The method's own, such as `temperature`; those of training, such as `epochs`,
-            `optimizer` or `schedule`; any field of `RunSettings`; and those of `read_dataset`.
+            `optimizer` or `schedule`; any field of `RunSettings`, such as `holdout`; and those
+            of `read_dataset`.
 
     Raises:
         TrainingError: The run diverged, lost a process, or could not use its checkpoint.
@@ -80,13 +80,14 @@ def fit(
         label_share=label_share,
         arguments=arguments | ({} if label_share is None else {"label_share": label_share}),
     )
-    options = reading.take_options(settings, keep=settings_of(kind_of(method)))
+    options = reading.take_options(settings, keep=own_settings(method))
 
     def read() -> "Dataset":
         return reading.read(data, options)
 
     with started(method, read, settings, output, group) as run:
         if run.is_first_process:
+            note(*filter(None, [run.plan.reason]))
             note(*reading.unseen_notices(data, run.dataset))
         run.train(progress, validate)
         return run.finish()

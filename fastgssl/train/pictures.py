@@ -20,6 +20,8 @@ _REPELLERS = 10
 _ROUNDS = 200
 _MAX_COLOURS = 20
 _LONGEST_NAME = 30
+_ALL_NAMED_UP_TO = 40
+_NAMED_HUBS = 15
 _GREY = "#c8c8c8"
 
 
@@ -42,12 +44,25 @@ def draw_embeddings(
     title: str,
     *,
     ids: Sequence[str] | None = None,
+    degrees: np.ndarray | None = None,
 ) -> None:
-    """Colours are the largest classes; labels play no part in the layout. `ids` name the points."""
+    """Colours are the largest classes; labels play no part in the layout.
+
+    `ids` name every point of a small picture. A larger one names the nodes of the highest
+    `degrees`, as far as their names do not cover each other.
+    """
     from matplotlib import colormaps
+    from matplotlib.patheffects import withStroke
 
     rows = at_most(np.arange(len(embeddings)), MAX_POINTS, seed=0)
-    points = neighbour_layout(embeddings[rows])
+    hubs = rows[:0] if degrees is None else np.argsort(-degrees, kind="stable")[: 4 * _NAMED_HUBS]
+    rows = np.union1d(at_most(np.setdiff1d(rows, hubs), MAX_POINTS - len(hubs), seed=0), hubs)
+    points = _pulled_in(neighbour_layout(embeddings[rows]), 1.5)
+    captions = []
+    if ids is not None and len(rows) <= _ALL_NAMED_UP_TO:
+        captions = _shared_captions(points, ids)
+    elif ids is not None:
+        captions = _spaced_captions(points, np.searchsorted(rows, hubs), [ids[hub] for hub in hubs])
     codes = np.full(len(rows), -1) if labels is None else labels[rows]
     present, sizes = np.unique(codes[codes >= 0], return_counts=True)
     shown = np.sort(present[np.argsort(-sizes, kind="stable")[:_MAX_COLOURS]])
@@ -68,13 +83,18 @@ def draw_embeddings(
             names = [name[:_LONGEST_NAME] for name, _, _ in groups]
             scale = (50 / style["s"]) ** 0.5
             axes.figure.legend(marks, names, loc="outside right upper", markerscale=scale)
-        for point, text in _captions(points, ids) if ids else ():
-            axes.annotate(text, point, (4, 4), textcoords="offset points", size=8)
+        halo = [withStroke(linewidth=2.5, foreground="white")]
+        for point, text in captions:
+            axes.plot(*point, "o", color="black", markersize=2)
+            text = text.replace("\t", " ")
+            axes.annotate(
+                text, point, (4, 4), textcoords="offset points", size=8, path_effects=halo
+            )
         axes.set_aspect("equal", "datalim")
         axes.set_axis_off()
 
 
-def _captions(points: np.ndarray, ids: Sequence[str]) -> list[tuple[np.ndarray, str]]:
+def _shared_captions(points: np.ndarray, ids: Sequence[str]) -> list[tuple[np.ndarray, str]]:
     """Points that coincide, as nodes with the same neighbours do, share one caption."""
     cells = np.round(100 * points / (np.ptp(points) or 1)).astype(int).tolist()
     rows: dict[tuple[int, ...], list[int]] = {}
@@ -84,6 +104,34 @@ def _captions(points: np.ndarray, ids: Sequence[str]) -> list[tuple[np.ndarray, 
         (points[same[0]], ", ".join(ids[row] for row in same)[:_LONGEST_NAME])
         for same in rows.values()
     ]
+
+
+def _spaced_captions(
+    points: np.ndarray, rows: np.ndarray, names: Sequence[str]
+) -> list[tuple[np.ndarray, str]]:
+    """The first names that fit. A letter takes about a hundredth of the picture's width."""
+    letter = np.ptp(points, axis=0).max() / 70
+    captions: list[tuple[np.ndarray, str]] = []
+    for point, name in zip(points[rows], names, strict=True):
+        name = name[:_LONGEST_NAME]
+        covers = (
+            abs(point[1] - other[1]) <= 2.5 * letter
+            and -(len(name) + 2) * letter <= point[0] - other[0] <= (len(text) + 2) * letter
+            for other, text in captions
+        )
+        if len(captions) < _NAMED_HUBS and not any(covers):
+            captions.append((point, name))
+    return captions
+
+
+def _pulled_in(rows: np.ndarray, reach: float) -> np.ndarray:
+    """Outliers keep their direction, at `reach` times the radius that holds nine rows in ten."""
+    centre = np.median(rows, axis=0)
+    radii = np.linalg.norm(rows - centre, axis=1, keepdims=True)
+    limit = reach * np.quantile(radii, 0.9, method="lower")
+    if limit <= 1e-6 * np.abs(centre).max():  # Most rows are equal: the others are the picture.
+        return rows
+    return centre + (rows - centre) * (limit / np.maximum(radii, limit))
 
 
 def neighbour_layout(embeddings: np.ndarray) -> np.ndarray:
@@ -117,7 +165,7 @@ def neighbour_layout(embeddings: np.ndarray) -> np.ndarray:
 
 
 def _principal_components(embeddings: np.ndarray, count: int = 48) -> np.ndarray:
-    z = np.array(embeddings, np.float64)
+    z = _pulled_in(np.array(embeddings, np.float64), 2.0)
     z -= z.mean(0)
     z /= np.abs(z).max() or 1
     directions = np.linalg.eigh(z.T @ z)[1][:, ::-1][:, :count]

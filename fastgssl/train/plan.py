@@ -1,6 +1,7 @@
 """From the arguments of `fit` to a plan, in which every default is settled."""
 
 import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from fastgssl.models import registry
 from fastgssl.models.base import Method
 from fastgssl.nn.features import choose_scaling
-from fastgssl.train import declarations, targets
+from fastgssl.train import auto, declarations, footprint, targets
 from fastgssl.train.declarations import SIZES, keywords_of
 from fastgssl.train.recipes import Recipe, Training, recipe, settings_of, split_settings
 from fastgssl.train.settings import RunSettings
@@ -17,6 +18,7 @@ from fastgssl.train.storage import saved
 
 if TYPE_CHECKING:  # the readers import extras
     from fastgssl.data import Dataset
+    from fastgssl.train.probes.links import HiddenEdges
 
 _TRAINING = {field.name for field in dataclasses.fields(Training)}
 
@@ -30,6 +32,8 @@ class Plan:
         sizes: What the constructor takes from the data, such as `edge_channels`.
         y: The labels that a supervised run may see.
         epochs_given: If not, the default number counts steps in a sampled run.
+        hidden: The edges that a holdout took out of `dataset`.
+        reason: Why "auto" chose this method, if it did.
     """
 
     recipe: Recipe
@@ -39,6 +43,8 @@ class Plan:
     sizes: dict[str, Any]
     y: Tensor | None
     epochs_given: bool
+    hidden: "HiddenEdges | None" = None
+    reason: str | None = None
 
 
 def make_plan(
@@ -52,6 +58,9 @@ def make_plan(
     from fastgssl.train.probes.rows import check_label_share
 
     check_label_share(label_share)
+    reason = None
+    if auto.is_auto(method):
+        method, given, reason = auto.choose(dataset, given, earlier)
     own, settings = split_settings(given)
     model = method if isinstance(method, Method) else None
     kind = kind_of(method)
@@ -65,9 +74,13 @@ def make_plan(
     dataset = _with_features(dataset, chosen, model, earlier)
     if chosen.level == "graph":
         check_is_a_set(dataset, chosen.name)
-    if chosen.training.scaling == "auto":
-        scaling = choose_scaling(dataset.x, kind.count_scaling) if kind.needs_features else "none"
-        chosen = chosen.changing(scaling=scaling)
+    hidden = None
+    if settings.holdout is not None:
+        from fastgssl.train.probes.links import hold_out
+
+        dataset, hidden = hold_out(dataset, settings.holdout, seed=settings.seed)
+    chosen = chosen.changing(scaling=_scaling(chosen, dataset, model))
+    dataset = dataset.noting(*footprint.advice(chosen, dataset, settings))
 
     sizes: dict[str, Any] = {"num_nodes": dataset.num_nodes}
     if dataset.edge_attr is not None and chosen.training.edge_features:
@@ -87,7 +100,14 @@ def make_plan(
         sizes={name: value for name, value in sizes.items() if name in keywords_of(kind)},
         y=y,
         epochs_given="epochs" in given,
+        hidden=hidden,
+        reason=reason,
     )
+
+
+def own_settings(method: object) -> Collection[str]:
+    """The names that belong to the method, even if a reader has an option of that name."""
+    return () if auto.is_auto(method) else settings_of(kind_of(method))
 
 
 def kind_of(method: object) -> type[Method]:
@@ -129,12 +149,55 @@ def _with_features(
 
     if model is not None and saved.has_description(model):
         return as_dataset(dataset, saved.schema_of(saved.description_of(model)))
-    kind = None if chosen.kind.needs_features else "identity"
-    if earlier is not None and dataset.placeholder_features:
-        kind = kind or saved.schema_of(earlier).kind
+    if not chosen.kind.needs_features:
+        return _with_ids_alone(dataset, chosen.name)
+    kind = None
+    if dataset.placeholder_features and earlier is not None:
+        kind = saved.schema_of(earlier).kind
+    elif dataset.placeholder_features and dataset.batch is None:
+        # A model or an encoder that is already built expects the columns that its maker saw.
+        is_open = model is None and "encoder" not in chosen.parts
+        wanted = ("auto", "positions") if is_open else ("positions",)
+        kind = "positions" if chosen.training.scaling in wanted else None
     if kind in DEFAULTS and (dataset.schema is None or dataset.schema.kind != kind):
         return with_default_features(dataset, kind)
     return dataset
+
+
+def _with_ids_alone(dataset: "Dataset", name: str) -> "Dataset":
+    from fastgssl.data.features import with_default_features
+
+    if dataset.batch is not None:
+        raise ValueError(
+            f"{name} embeds the nodes of one graph, but {dataset.name} is a set of graphs; "
+            "infograph embeds those, and dgi their nodes"
+        )
+    notices = [text for text in dataset.notices if not text.startswith("No features were given")]
+    has_ids = dataset.schema is not None and dataset.schema.kind == "identity"
+    if not (has_ids or dataset.placeholder_features):
+        notices.append(f"The nodes' features are not used, as {name} takes none.")
+    if dataset.schema is None and not dataset.placeholder_features:
+        dataset = dataclasses.replace(dataset, replaced_x=dataset.x)
+    dataset = dataset if has_ids else with_default_features(dataset, "identity")
+    return dataclasses.replace(dataset, notices=tuple(notices))
+
+
+def _scaling(chosen: Recipe, dataset: "Dataset", model: Method | None) -> str:
+    """Positions are looked up by the scaling, so they rule out any other."""
+    scaling = chosen.training.scaling
+    if not chosen.kind.needs_features:
+        if scaling not in ("auto", "none"):
+            raise ValueError(f"{chosen.name} takes no features, so it has no scaling {scaling!r}")
+        return "none"
+    if dataset.schema is not None and dataset.schema.kind == "positions":
+        if scaling not in ("auto", "positions"):
+            raise ValueError(
+                f"positions are scaled already, so scaling must be auto, got {scaling!r}"
+                if model is None
+                else "positions need a model that fit builds; give it the class, not an instance"
+            )
+        return "positions"
+    return choose_scaling(dataset.x, chosen.kind.count_scaling) if scaling == "auto" else scaling
 
 
 def _sizes_of(model: Method, needed: dict[str, Any], dataset: "Dataset") -> dict[str, Any]:

@@ -139,7 +139,7 @@ class Recipe:
         given = {k: v for k, v in given.items() if not _is_same(v, keywords[k].setting.default)}
         scaling = FeatureScaling(num_features, self.training.scaling)
         if name := declarations.width_keyword(self.kind):
-            given[name] = num_features
+            given[name] = scaling.out_channels
         for name, keyword in keywords.items():
             is_own = keyword.owner is next(iter(keywords.values())).owner
             if is_own and keyword.setting.default is REQUIRED and name not in given:

@@ -183,6 +183,7 @@ class Run:
             record = {
                 "method": plan.recipe.name,
                 "arguments": output.arguments,
+                **({} if plan.reason is None else {"auto": plan.reason}),
                 "seed": plan.settings.seed,
                 "backend": self.backend,
                 "settings": self.description["settings"],
@@ -191,10 +192,16 @@ class Run:
                 "losses": history.losses,
                 **record,
             }
-            report = Report(out, self.dataset, embeddings, plan.recipe.level, record)
+            report = Report(out, self.dataset, embeddings, plan.recipe.level, record, plan.hidden)
             metrics = report.write(
                 scores=output.scores, pictures=output.pictures, untrained=untrained
             )
+        elif embeddings is not None and plan.hidden is not None:
+            from fastgssl.train.probes import links, spectral
+
+            baseline = spectral.spectral_baseline(self.dataset, plan.settings.seed)
+            rows = {"trained": embeddings, "untrained": untrained, "spectral": baseline}
+            metrics = (metrics or {}) | links.link_scores(self.dataset, plan.hidden, rows)
         return Result(
             model=self.model,
             embeddings=embeddings,
@@ -226,7 +233,7 @@ class Run:
         with self._processes.all_or_none(), torch.no_grad():
             reseed(self._source.device, plan.settings.seed, "preparation")
             if self._is_new:
-                model.scaling.fit(plan.dataset.x)
+                model.scaling.fit(plan.dataset.x, lambda: self._source.whole().graph)
             if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
                 with evaluating(model):
                     steps.objective.views(steps.batching.batch(steps.epochs.items(0)))
@@ -236,6 +243,7 @@ class Run:
                 raise ValueError(f"{plan.recipe.name} has no parameters to train")
         saved.attach(model, self.description)
         is_ours = plan.model is None and not plan.recipe.parts and not model._overrides("prepare")
+        is_ours = is_ours and model.scaling.kind != "positions"
         if self._processes.group is not None and not is_ours:
             model.load_state_dict(self._processes.from_first(_copy_of_weights(model)))
 
@@ -278,7 +286,7 @@ class Run:
     def _wants_control(self) -> bool:
         output = self._output
         is_scored = output.folder is not None and output.scores and self.dataset.labelled
-        return output.baseline or (is_scored and self._is_new)
+        return output.baseline or ((is_scored or self.plan.hidden is not None) and self._is_new)
 
     def _embed(self, processes: Processes, out: Path | None) -> np.ndarray | None:
         plan = self.plan

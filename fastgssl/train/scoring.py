@@ -1,7 +1,6 @@
 """What follows the embeddings: their ids, scores, pictures and `metrics.json`."""
 
 import dataclasses
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,10 @@ import numpy as np
 
 from fastgssl.data import Dataset
 from fastgssl.train import pictures, probes
+from fastgssl.train.probes.links import HiddenEdges, link_scores
+from fastgssl.train.probes.spectral import spectral_baseline
 from fastgssl.train.reports import note, optional
 from fastgssl.train.storage import outputs, run_files
-
-_NAMED_POINTS = 40
 
 
 def score_all(
@@ -21,6 +20,7 @@ def score_all(
     seed: int,
     *,
     untrained: np.ndarray | None = None,
+    spectral: np.ndarray | None = None,
     clustering: bool = False,
     label_share: float | None = None,
 ) -> dict[str, Any]:
@@ -30,6 +30,9 @@ def score_all(
     if untrained is not None:
         with optional("The untrained encoder is not scored"):
             results["untrained"] = probes.score(untrained, dataset, **options)
+    if spectral is not None:
+        with optional("The spectral baseline is not scored"):
+            results["spectral"] = probes.score(spectral, dataset, **options)
     if dataset.num_features:
         with optional("The raw features are not scored"):
             results["raw_features"] = probes.score_raw_features(dataset, **options)
@@ -68,6 +71,7 @@ class Report:
     embeddings: np.ndarray
     level: str
     run: dict[str, Any]
+    hidden: HiddenEdges | None = None
 
     def write(
         self, *, scores: bool, pictures: bool, untrained: np.ndarray | None = None
@@ -76,10 +80,16 @@ class Report:
         dataset, seed = self.dataset, self.run["seed"]
         run_files.write_ids(self.folder, run_files.row_ids(dataset, self.level))
         run_files.write_targets(self.folder, dataset, self.level, seed)
-        scored = {}
-        if scores and dataset.labelled:
+        if dataset.batch is None:
+            run_files.write_links(self.folder, dataset, self.hidden and self.hidden.edges)
+        scored, scores = {}, scores and dataset.labelled
+        spectral = spectral_baseline(dataset, seed) if scores or self.hidden else None
+        baselines = {"untrained": untrained, "spectral": spectral}
+        if scores:
             with optional("Nothing is scored"):
-                scored = self._score(untrained)
+                scored = self._score(baselines)
+        if self.hidden is not None:
+            scored |= link_scores(dataset, self.hidden, {"trained": self.embeddings, **baselines})
         if pictures:
             with optional("A picture is missing"):
                 self._draw()
@@ -97,10 +107,10 @@ class Report:
         run_files.write_json(self.folder / outputs.METRICS, metrics)
         return metrics
 
-    def _score(self, untrained: np.ndarray | None) -> dict[str, Any]:
+    def _score(self, baselines: dict[str, np.ndarray | None]) -> dict[str, Any]:
         if self.level == "node" and probes.labels_are_graphs(self.dataset):
             note("The labels are graphs', so each graph's nodes are summed for scoring.")
-        options: dict[str, Any] = {"untrained": untrained, "clustering": self.level == "graph"}
+        options: dict[str, Any] = {**baselines, "clustering": self.level == "graph"}
         options["label_share"] = self.run["arguments"].get("label_share")
         return score_all(self.embeddings, self.dataset, self.run["seed"], **options)
 
@@ -115,12 +125,15 @@ class Report:
             labels = None
         if labels is not None and probes.labels_are_graphs(dataset) and self.level == "node":
             labels = labels[dataset.batch]
-        ids = list(itertools.islice(run_files.row_ids(dataset, self.level), _NAMED_POINTS + 1))
+        degrees = None
+        if self.level == "node":
+            degrees = np.bincount(dataset.edge_index.numpy().ravel(), minlength=dataset.num_nodes)
         pictures.draw_embeddings(
             self.folder / outputs.EMBEDDING_PICTURE,
             self.embeddings,
             None if labels is None else labels.numpy(),
             dataset.classes or (),
             f"{title}: {self.level} embeddings",
-            ids=[name.replace("\t", " ") for name in ids] if len(ids) <= _NAMED_POINTS else None,
+            ids=list(run_files.row_ids(dataset, self.level)),
+            degrees=degrees,
         )

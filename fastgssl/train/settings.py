@@ -24,6 +24,7 @@ class RunSettings:
         fanout: Sample this many neighbours at each hop, nearest first, one number per layer.
         batch_nodes: With `fanout`, the nodes in one step, over all processes.
         checkpoint_seconds: The time between checkpoints.
+        holdout: Hide this share of one graph's edges from training, and score on them.
 
     >>> fastgssl.train.RunSettings(fanout=[10, 25]).fanout
     (10, 25)
@@ -37,6 +38,7 @@ class RunSettings:
     fanout: tuple[int, ...] | None = None
     batch_nodes: int = 256
     checkpoint_seconds: float = 60.0
+    holdout: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "device", _device_name(self.device))
@@ -50,6 +52,10 @@ class RunSettings:
             _check_count("micro_batch", self.micro_batch, 1)
         if self.fanout is not None:
             object.__setattr__(self, "fanout", _fanouts(self.fanout))
+        if self.holdout is not None and not 0 < self.holdout < 1:
+            raise ValueError(
+                f"holdout must be a share between 0 and 1, such as 0.1, got {self.holdout}"
+            )
         if not 0 <= self.checkpoint_seconds < math.inf:
             raise ValueError(
                 f"checkpoint_seconds must be finite and 0 or more, got {self.checkpoint_seconds}"

@@ -14,11 +14,13 @@ from fastgssl.data import DataError, Dataset, Split
 from fastgssl.data.arrays import open_npz, parsing
 from fastgssl.data.features import no_features
 from fastgssl.data.ids import count_items, node_ids
+from fastgssl.nn.positions import is_symmetric
 from fastgssl.train.storage.outputs import (
     CHECKPOINT,
     COMMAND,
     EMBEDDINGS,
     IDS,
+    LINKS,
     MODEL,
     RESULTS,
     TARGETS,
@@ -88,6 +90,15 @@ def write_ids(folder: Path, ids: Iterable[str]) -> None:
         f.writelines(f"{name}\n" for name in ids)
 
 
+def write_links(folder: Path, dataset: Dataset, hidden: np.ndarray | None) -> None:
+    """[2, L], the pairs that `links` must not suggest. Either order of a pair stands for both."""
+    edges = dataset.edge_index.cpu()
+    kept = (edges[0] < edges[1]).numpy() if is_symmetric(edges) else slice(None)
+    parts = [edges.numpy().astype(np.int32)[:, kept], *([] if hidden is None else [hidden])]
+    with atomic_write(folder / LINKS) as partial, partial.open("wb") as file:
+        np.save(file, np.concatenate(parts, axis=1, dtype=np.int32))
+
+
 def write_targets(folder: Path, dataset: Dataset, level: str, seed: int) -> None:
     """The labels and the split, so that `evaluate` needs only the folder."""
     arrays: dict[str, Any] = {"format_version": FORMAT_VERSION, "level": level, "seed": seed}
@@ -119,7 +130,7 @@ def read_targets(folder: Path, rows: int, level: str) -> tuple[Dataset, int]:
         with open_npz(folder / TARGETS) as arrays:
             _check_version(folder / TARGETS, int(arrays["format_version"]))
             stored, level = dict(arrays), str(arrays["level"])
-    ids, batch = _read_ids(folder / IDS, rows), torch.arange(rows) if level == "graph" else None
+    ids, batch = read_ids(folder / IDS, rows), torch.arange(rows) if level == "graph" else None
     fields: dict[str, Any] = {"ids": ids}
     if "batch" in stored:
         fields = {"ids": _unpacked(stored["graph_ids"]), "node_ids": ids}
@@ -146,7 +157,7 @@ def read_targets(folder: Path, rows: int, level: str) -> tuple[Dataset, int]:
     return dataset, int(stored.get("seed", 0))
 
 
-def _read_ids(path: Path, rows: int) -> Sequence[str] | None:
+def read_ids(path: Path, rows: int) -> Sequence[str] | None:
     if not path.exists():
         return None
     with parsing(path, "UTF-8 text"):

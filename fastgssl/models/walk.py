@@ -1,0 +1,124 @@
+"""Walk: DeepWalk's objective (Perozzi et al., KDD 2014), with no walk sampled."""
+
+import weakref
+from typing import Annotated
+
+import torch
+from torch import Tensor, nn
+
+from fastgssl.models.base import NodeMethod, Temperature
+from fastgssl.models.batch import Batch
+from fastgssl.models.registry import register
+from fastgssl.nn.features import check_width, project
+from fastgssl.nn.positions import default_width, smoothed_noise, undirected
+from fastgssl.ops import checks
+from fastgssl.ops.aggregation import spmm
+from fastgssl.ops.graph import Graph
+from fastgssl.ops.logsumexp import pairwise_logsumexp
+from fastgssl.ops.unit_rows import unit_rows
+
+_undirected: "weakref.WeakKeyDictionary[Graph, Graph]" = weakref.WeakKeyDictionary()
+
+
+@register("walk")
+class Walk(NodeMethod):
+    """Brings each node close to those that short random walks from it reach, from edges alone.
+
+    With S = D^-1/2 (A + I) D^-1/2 and a free row of W for each node, the embeddings are the unit
+    rows Z of S^smoothing W. With P the random walk's matrix, node i's positive is row i of the
+    mean of P Z, ..., P^hops Z: the expectation over all walks. Its loss is the log-sum-exp of
+    z_i . z_j / temperature over the other nodes j, less z_i . positive / temperature.
+
+    Walks follow edges both ways, in proportion to their weights. `x` [N, in_channels] is one-hot
+    and says which row of W is each node's. A node with a zero row of `x`, which is how `embed`
+    marks a new one, takes its embedding from its neighbours.
+
+    >>> ring = torch.stack((torch.arange(12), torch.arange(1, 13) % 12))
+    >>> model, x = Walk(12, 8), torch.eye(12)
+    >>> model(x, ring).backward()
+    >>> model.embed(x, ring).shape
+    torch.Size([12, 8])
+    """
+
+    defaults = {"epochs": 20, "learning_rate": 0.02}
+    needs_features = False
+    uses_edge_attr = False
+    can_sample = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: Annotated[
+            int | None, "Width of the embeddings: 128, or 64 above 250,000 nodes."
+        ] = None,
+        *,
+        smoothing: Annotated[int, "Hops over which the nodes' own rows are averaged."] = 2,
+        hops: Annotated[int, "Length of the walks."] = 5,
+        temperature: Temperature = 0.5,
+        num_negatives: Annotated[
+            int | None, "Nodes drawn in each step for the softmax's sum."
+        ] = 256,
+    ) -> None:
+        checks.count("in_channels", in_channels, 1)
+        width = default_width(in_channels) if hidden_channels is None else hidden_channels
+        super().__init__(in_channels, checks.count("hidden_channels", width, 1))
+        self.smoothing = checks.count("smoothing", smoothing)
+        self.hops = checks.count("hops", hops, 1)
+        checks.positive("temperature", temperature)
+        checks.count("num_negatives", 2 if num_negatives is None else num_negatives, 2)
+        self.temperature = temperature
+        self.num_negatives = num_negatives
+        self.weight = nn.Parameter(torch.randn(in_channels, width).div_(width**0.5))
+
+    def prepare(self, batch: Batch) -> None:
+        """Start from the nodes' positions, which saves most of the steps."""
+        self.weight.copy_(smoothed_noise(_walked(batch.graph), self.weight.shape[1], rounds=6))
+
+    def represent(self, batch: Batch) -> Tensor:
+        """[B, hidden_channels] unit rows; zero for a new node with no path to a known one."""
+        z = self._encode(batch)
+        unplaced, before = ~z.any(1, keepdim=True), len(z) + 1
+        while 0 < (count := int(unplaced.sum())) < before:
+            z = z.where(~unplaced, unit_rows(spmm(_walked(batch.graph), z)))
+            unplaced, before = ~z.any(1, keepdim=True), count
+        return batch.select(z)
+
+    def views(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The embeddings and their positives, both [B, hidden_channels]."""
+        if batch.is_sample:
+            raise ValueError("Walk trains on the whole graph, and takes no sample with ids")
+        z, graph = self._encode(batch), _walked(batch.graph)
+        degrees = spmm(graph, z.new_ones(len(z), 1))
+        shares = degrees.masked_fill(degrees == 0, torch.inf).reciprocal()
+        reached = z
+        for _ in range(self.hops - 1):  # Z + P (Z + P (Z + ...))
+            reached = z.addcmul(spmm(graph, reached), shares)
+        return batch.select(z), batch.select(spmm(graph, reached) * (shares / self.hops))
+
+    def loss(self, z: Tensor, positives: Tensor) -> Tensor:  # type: ignore[override]
+        """The mean over the nodes. The sum over other nodes is sampled if they are many."""
+        if self.num_negatives is None or len(z) <= self.num_negatives:
+            spread = pairwise_logsumexp(z, temperature=self.temperature)
+        else:
+            nodes = torch.arange(len(z), device=z.device)
+            drawn = torch.randperm(len(z), device=z.device)[: self.num_negatives]
+            spread = pairwise_logsumexp(
+                z, z[drawn], temperature=self.temperature, x_ids=nodes, y_ids=drawn
+            )
+        return (spread - (z * positives).sum(1) / self.temperature).mean()
+
+    def _encode(self, batch: Batch) -> Tensor:
+        check_width(batch.features, len(self.weight))
+        rows = project(batch.features, self.weight)
+        for _ in range(self.smoothing):
+            rows = spmm(_walked(batch.graph).gcn_normalized(), rows)
+        return unit_rows(rows)
+
+
+def _walked(graph: Graph) -> Graph:
+    """`undirected(graph)`, made once for as long as `graph` lives."""
+    if graph._learnable:
+        return undirected(graph)
+    if graph not in _undirected:
+        _undirected[graph] = undirected(graph)
+    return _undirected[graph]

@@ -1,0 +1,75 @@
+"""The rule by which "auto" chooses a method and its settings."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fastgssl.models import registry
+from fastgssl.train import footprint
+from fastgssl.train.recipes import Recipe, recipe, settings_of, split_settings
+
+if TYPE_CHECKING:  # the readers import extras
+    from fastgssl.data import Dataset
+
+FOR_GRAPHS, FOR_EDGES, FOR_FEATURES, FOR_SAMPLES = "infograph", "walk", "dgi", "dgi"
+CHOICES = (FOR_FEATURES, FOR_SAMPLES, FOR_GRAPHS, FOR_EDGES)
+RULE = (
+    f"A set of graphs gets {FOR_GRAPHS}. One graph gets {FOR_FEATURES} if it has features, and "
+    f"{FOR_EDGES} if not. A graph too large for one batch gets {FOR_SAMPLES} on samples."
+)
+# On a CPU, larger steps also take too long, however much memory there is.
+_LARGEST_CPU_STEP = 2 * 10**9
+
+
+class Choice(NamedTuple):
+    """`settings` hold those that were given, too. `reason` is a sentence for the user."""
+
+    method: str
+    settings: dict[str, Any]
+    reason: str
+
+
+def is_auto(method: object) -> bool:
+    return isinstance(method, str) and method.lower() == "auto"
+
+
+def choose(dataset: "Dataset", given: dict[str, Any], earlier: dict[str, Any] | None) -> Choice:
+    """A resumed run, which `earlier` describes, keeps its choice on any machine."""
+    if earlier is not None:
+        kept = {"fanout": earlier["settings"]["fanout"]} if earlier["settings"]["fanout"] else {}
+        return _choice(earlier["method"], kept, given, "the run began with it")
+    if dataset.batch is not None and not dataset.labels_on_nodes:
+        return _choice(FOR_GRAPHS, {}, given, "this is a set of graphs")
+    settings = split_settings(given)[1]
+    room = footprint.capacity(settings.device) / 2
+    is_bare = dataset.placeholder_features and dataset.batch is None
+    facts = f"this is one graph {'without' if is_bare else 'with'} features"
+    if dataset.batch is not None:
+        facts = "the labels of these graphs are on their nodes"
+    if settings.fanout or settings.micro_batch:
+        depth = {"num_layers": len(settings.fanout)} if settings.fanout else {}
+        return _choice(FOR_SAMPLES, depth, given, f"{facts}, to be taken in parts")
+    if is_bare and "encoder" not in given:
+        method = FOR_EDGES
+    else:
+        method = FOR_FEATURES
+        room = min(room, _LARGEST_CPU_STEP) if settings.device == "cpu" else room
+    need = footprint.step_bytes(_sized(method, given), dataset)
+    if need <= room or dataset.batch is not None:
+        return _choice(method, {}, given, facts)
+    sampling = {"fanout": footprint.fanout_for(_sized(FOR_SAMPLES, given))}
+    size = f"too large for one batch (about {need / 1e9:,.1f} GB)"
+    return _choice(FOR_SAMPLES, sampling, given, f"{facts}, {size}")
+
+
+def _sized(method: str, given: dict[str, Any]) -> Recipe:
+    known = settings_of(registry.find(method)).keys() & {"hidden_channels", "num_layers"}
+    return recipe(method, **{name: given[name] for name in known & given.keys()})
+
+
+def _choice(method: str, own: dict[str, Any], given: dict[str, Any], cause: str) -> Choice:
+    own = {name: value for name, value in own.items() if given.get(name) is None}
+    flags = (
+        f" --{name.replace('_', '-')} "
+        + (",".join(map(str, value)) if isinstance(value, tuple | list) else str(value))
+        for name, value in own.items()
+    )
+    return Choice(method, given | own, f"auto chose {method}{''.join(flags)}, as {cause}.")

@@ -1,0 +1,159 @@
+"""Graphs without features: positions, the rule of "auto", and the holdout."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+from fastgssl.data import DataError, Dataset
+from fastgssl.data.features import no_features, with_default_features
+from fastgssl.models import DGI, GCN
+from fastgssl.train import embed, fit, footprint, load
+from fastgssl.train.probes.links import HiddenEdges, hold_out, link_auc
+from fastgssl.train.retrieval import missing_links
+from tests.train.graphs import graph_set, one_graph
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+QUICK = {"epochs": 2, "hidden_channels": 8, "pictures": False}
+
+
+def bare(dataset=None, kind=None):
+    dataset = dataset or one_graph()
+    return with_default_features(dataclasses.replace(dataset, x=no_features(len(dataset.x))), kind)
+
+
+def pairs_of(edges):
+    return {frozenset(pair) for pair in edges.T.tolist()}
+
+
+@pytest.mark.parametrize("method", ["dgi", "cgnn", "mlgcl", "walk"])
+def test_a_stored_run_knows_its_nodes_by_id_and_resumes(method, tmp_path):
+    whole = fit(method, bare(), **QUICK | {"epochs": 4})
+    fit(method, bare(), out=tmp_path, **QUICK)
+    resumed = fit(method, bare(), out=tmp_path, resume=True, **QUICK | {"epochs": 4})
+    assert whole.settings["scaling"] == ("none" if method == "walk" else "positions")
+    np.testing.assert_array_equal(resumed.embeddings, whole.embeddings)
+
+    data = one_graph()
+    ids = [str(node) for node in reversed(range(data.num_nodes))]
+    backwards = dataclasses.replace(data, ids=ids, edge_index=data.num_nodes - 1 - data.edge_index)
+    again = embed(load(tmp_path), bare(backwards))
+    np.testing.assert_allclose(again[::-1], whole.embeddings, atol=1e-5)
+
+
+def test_positions_replace_the_degrees_of_a_large_graph_and_serve_samples(monkeypatch):
+    monkeypatch.setattr("fastgssl.data.features.MAX_IDENTITY_NODES", 10)
+    data = bare()
+    assert data.schema.kind == "degree"
+    result = fit("dgi", data, fanout=(3,), batch_nodes=16, **QUICK)
+    table = result.model.scaling.table[:-1]
+    cosines, same = table @ table.T, torch.arange(40)[:, None] % 2 == torch.arange(40) % 2
+    assert cosines[same].min() > cosines[~same].max()
+
+
+def test_what_the_caller_chose_or_built_keeps_the_old_features():
+    data = bare()
+    runs = [
+        fit("dgi", bare(kind="identity"), **QUICK),
+        fit("dgi", data, scaling="l2", **QUICK),
+        fit("dgi", data, encoder=GCN(data.num_features, 8), **QUICK),
+        fit(DGI(data.num_features, 8), data, epochs=1),
+    ]
+    assert [run.model.in_channels for run in runs] == [data.num_nodes] * 4
+    with pytest.raises(ValueError, match="positions are scaled already"):
+        fit("dgi", bare(kind="positions"), scaling="l2")
+
+
+@pytest.mark.parametrize(
+    ("data", "method", "cause"),
+    [
+        (bare, "walk", "one graph without features"),
+        (one_graph, "dgi", "one graph with features"),
+        (graph_set, "infograph", "a set of graphs"),
+    ],
+)
+def test_auto_is_the_method_that_it_names(data, method, cause):
+    with pytest.warns(UserWarning, match=f"auto chose {method}.*, as this is {cause}"):
+        chosen = fit("auto", data(), **QUICK)
+    np.testing.assert_array_equal(chosen.embeddings, fit(method, data(), **QUICK).embeddings)
+
+
+@pytest.mark.parametrize("data", [bare, one_graph])
+def test_auto_samples_when_memory_is_short_and_resumes_so_anywhere(data, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(footprint, "capacity", lambda device: 1000)
+        first = fit("auto", data(), out=tmp_path, **QUICK)
+    assert "too large for one batch" in first.metrics["auto"]
+    resumed = fit("auto", data(), out=tmp_path, resume=True, **QUICK | {"epochs": 3})
+    assert resumed.settings["fanout"] == first.settings["fanout"] == [10]
+
+
+def test_a_named_method_suggests_a_fanout_for_each_layer(monkeypatch):
+    monkeypatch.setattr(footprint, "capacity", lambda device: 1000)
+    with pytest.warns(UserWarning, match="--fanout 10,10 trains on samples"):
+        fit("mlgcl", one_graph(), **QUICK)
+
+
+def test_a_holdout_hides_pairs_both_ways_and_ranks_them_against_unlinked_ones():
+    data = one_graph()
+    data = dataclasses.replace(data, edge_weight=data.edge_index.sum(0).float())
+    rest, hidden = hold_out(data, 0.25, seed=1)
+    linked, gone = pairs_of(data.edge_index), pairs_of(hidden.edges)
+    assert pairs_of(rest.edge_index) == linked - gone
+    assert gone < linked
+    assert len(gone) == round(0.25 * sum(len(pair) == 2 for pair in linked))
+    assert all(len(pair) == 2 and pair not in linked for pair in pairs_of(hidden.non_edges))
+    assert torch.equal(rest.edge_weight, rest.edge_index.sum(0).float())
+
+
+def test_unlinked_pairs_of_a_bipartite_graph_join_its_sides():
+    edges = torch.stack((torch.arange(10), torch.arange(10, 20)))
+    ids = [f"{side}:{n}" for side in "ab" for n in range(10)]
+    data = Dataset(x=torch.ones(20, 1), edge_index=edges, ids=ids, sides=("a", "b"))
+    firsts, seconds = hold_out(data, 0.8)[1].non_edges
+    assert firsts.max() < 10 <= seconds.min()
+
+
+def test_training_never_sees_the_hidden_edges():
+    result = fit("walk", bare(), holdout=0.2, seed=3, **QUICK)
+    rest, hidden = hold_out(bare(), 0.2, seed=3)
+    np.testing.assert_array_equal(result.embeddings, fit("walk", rest, seed=3, **QUICK).embeddings)
+    assert result.metrics["link_auc"]["trained"] == link_auc(result.embeddings, hidden)
+
+
+def test_link_auc_counts_the_pairs_in_the_right_order():
+    z = np.array([[1.0, 0], [9, 9], [0, 1], [-1, 0]])
+    assert link_auc(z, HiddenEdges(np.array([[0, 0], [1, 2]]), np.array([[0, 2], [3, 3]]))) == 87.5
+
+
+@pytest.mark.parametrize(
+    ("data", "share", "cause"),
+    [
+        (one_graph(), 1e-4, "would hide 0"),
+        (graph_set(), 0.1, "is a set of graphs"),
+        (one_graph(3, 1, edge_index=torch.combinations(torch.arange(3)).T), 0.4, "every pair"),
+    ],
+)
+def test_a_holdout_that_cannot_be_scored_says_why(data, share, cause):
+    with pytest.raises(DataError, match=cause):
+        fit("dgi", data, holdout=share)
+
+
+@pytest.mark.parametrize("k", [1, 4, 100])
+@pytest.mark.parametrize("sides", [None, np.arange(60) % 3 == 0])
+def test_missing_links_are_those_of_the_dense_cosines(k, sides):
+    random = np.random.default_rng(0)
+    z = random.normal(size=(60, 5))
+    hub = np.stack((np.zeros(50, int), np.arange(1, 51)))
+    edges = np.concatenate((hub, random.integers(60, size=(2, 90))), axis=1)
+    units = z / np.linalg.norm(z, axis=1, keepdims=True)
+    barred = np.eye(60, dtype=bool) if sides is None else sides[:, None] == sides
+    barred[tuple(edges)] = barred[tuple(edges[::-1])] = True
+    z[7], barred[7], barred[:, 7] = 0, True, True
+    order = np.argsort(-units @ units.T)
+    expected = [(i, j) for i in range(60) for j in order[i][~barred[i, order[i]]][:k]]
+    found = missing_links(z, edges, k, sides)
+    assert list(zip(found.queries, found.rows, strict=True)) == expected
+    cosines = (units[found.queries] * units[found.rows]).sum(1)
+    np.testing.assert_allclose(found.cosines, cosines, atol=1e-6)
