@@ -9,6 +9,7 @@ import typer
 from fastgssl.cli.embed import embed
 from fastgssl.cli.evaluate import evaluate
 from fastgssl.cli.export import export
+from fastgssl.cli.finetune import EXAMPLE, finetune, finetune_flags
 from fastgssl.cli.flags import reading_flags, run_flags, setting_flags, with_flags
 from fastgssl.cli.links import links
 from fastgssl.cli.similar import similar
@@ -92,6 +93,7 @@ def _app(methods: list[str]) -> typer.Typer:
     app.add_typer(_methods(methods), name="train")
     flags = [*run_flags(["device", "dtype", "backend"]), *reading_flags(_embedding_options())]
     app.command("embed", epilog=_examples(_EMBED_EXAMPLE))(with_flags(embed, flags))
+    app.command("finetune", epilog=_examples(EXAMPLE))(with_flags(finetune, finetune_flags()))
     flags = reading_flags(_LABEL_OPTIONS)
     app.command("evaluate", epilog=_examples(_EVALUATE_EXAMPLE))(with_flags(evaluate, flags))
     for command, example in _USES.items():

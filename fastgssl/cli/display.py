@@ -84,7 +84,20 @@ def show_scores(scores: dict[str, Any]) -> None:
         say(f"k-means: accuracy {clusters['accuracy']:.1f}%, NMI {clusters['nmi']:.1f}%")
 
 
+def show_predicted(scores: dict[str, dict[str, float]]) -> None:
+    """The test scores of a model that has learned from labels, and of its controls."""
+    forms = {"accuracy": "accuracy {:.1f}%", "r2": "R2 {:.3f}", "mae": "mean error {:.4g}"}
+    forms |= {"micro_f1": "micro-F1 {:.1f}%", "macro_f1": "macro-F1 {:.1f}%"}
+    names = {"trained": "trained", "fine_tuned": "fine-tuned", "from_scratch": "from scratch"}
+    say(f"The model's own predictions ({next(iter(scores.values()))['tested']:,} tested):")
+    for name, found in scores.items():
+        figures = (form.format(found[key]) for key, form in forms.items() if key in found)
+        say(f"  {names[name]:<18}{', '.join(figures)}")
+
+
 def show_results(metrics: dict[str, Any], folder: Path) -> None:
+    if "predicted" in metrics:
+        show_predicted(metrics["predicted"])
     if "probe" in metrics:
         show_scores(metrics)
     if "link_auc" in metrics:

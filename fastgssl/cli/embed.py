@@ -8,7 +8,9 @@ from fastgssl import train as training
 from fastgssl.backends import selection
 from fastgssl.cli import arguments, display
 from fastgssl.data import read_dataset
+from fastgssl.train import supervision, targets
 from fastgssl.train.distributed.processes import local_device
+from fastgssl.train.finetuning import check_apart
 from fastgssl.train.reading import take_options
 from fastgssl.train.scoring import Report
 from fastgssl.train.storage import outputs, run_files, saved
@@ -30,10 +32,7 @@ def embed(
 ) -> None:
     """Embed data with the model of a finished run. Features are lined up with the model's."""
     description = saved.describe(run)
-    if out.resolve() == run.resolve():
-        raise ValueError(
-            "--out must be another folder than the run's, whose files it would replace"
-        )
+    check_apart(run, out)
     run_files.check_free(out, (data, features, labels), overwrite=overwrite)
     reading = take_options(settings)
     weights = "float64" if description["settings"]["dtype"] == "float64" else "float32"
@@ -64,6 +63,12 @@ def embed(
             "backend": backend,
             "settings": description["settings"],
         }
+        if (predictions := supervision.predict(model, embeddings)) is not None:
+            ids = run_files.row_ids(dataset, model.level)
+            supervision.write_predictions(out, ids, predictions, description["targets"])
+        if description["targets"] and dataset.labelled and saved.is_data_of(description, dataset):
+            # Cross-validation would test on labels that the model has learned.
+            dataset = targets.with_split(dataset, description["settings"]["seed"])
         with display.working("Scoring and drawing"):
             report = Report(out, dataset, embeddings, model.level, record)
             metrics = report.write(scores=scores is not False, pictures=pictures is not False)

@@ -85,13 +85,19 @@ class TaskHead(nn.Module):
     def __init__(self, width: int, num_targets: int, task: str) -> None:
         super().__init__()
         self.arguments = {"width": width, "num_targets": num_targets, "task": task}
-        self.norm = nn.BatchNorm1d(width, eps=1e-8, momentum=0.5, affine=False)
+        self.norm = nn.BatchNorm1d(width, eps=1e-8, momentum=0.0, affine=False)
         self.linear = nn.Linear(width, num_targets)
         nn.init.zeros_(self.linear.weight)  # a random head's first gradients would undo pretraining
         self.targets = Targets(num_targets, task)
 
     def forward(self, embeddings: Tensor) -> Tensor:
         return self.linear(self.norm(embeddings))
+
+    def fit(self, embeddings: Tensor) -> None:
+        """Set the statistics that eval mode uses."""
+        variance, mean = torch.var_mean(embeddings, dim=0, correction=0)
+        self.norm.get_buffer("running_mean").copy_(mean)
+        self.norm.get_buffer("running_var").copy_(variance)
 
     def predict(self, embeddings: Tensor) -> Tensor:
         return self.targets.predictions(self(embeddings))

@@ -121,6 +121,10 @@ class Method(nn.Module):
         """A supervised method's [B, num_targets] logits or values, for `embeddings` [B, D]."""
         return self.task_head.predict(embeddings) if self._is_fine_tuned else None
 
+    def _predict(self, embeddings: Tensor) -> Tensor | None:
+        """The head of fine-tuning takes the place of any that the method has."""
+        return (Method if self._is_fine_tuned else type(self)).predict_from(self, embeddings)
+
     def _step(self, batch: Batch) -> Tensor:
         watched, device = self.training and not torch.compiler.is_compiling(), batch.graph.device
         if watched and _recomputation.is_repeating(self):

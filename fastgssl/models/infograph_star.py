@@ -102,4 +102,5 @@ class InfoGraphStar(GraphMethod):
 
     def predict_from(self, embeddings: Tensor) -> Tensor:
         """[G, num_targets] logits or values, for `embeddings` [G, out_channels]."""
-        return self.targets.predictions(self.predictor(embeddings))
+        tuned = super().predict_from(embeddings)
+        return self.targets.predictions(self.predictor(embeddings)) if tuned is None else tuned

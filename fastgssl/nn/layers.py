@@ -46,11 +46,17 @@ class Layer(nn.Module):
         checks.option("activation", activation, ACTIVATIONS)
         self.activation = activation
         self.weight = nn.Parameter(torch.empty(in_channels, blocks * out_channels))
-        self.bias = nn.Parameter(torch.zeros(out_channels))
-        for block in self.weight.detach().chunk(blocks, dim=1):
-            nn.init.xavier_uniform_(block)
+        self.bias = nn.Parameter(torch.empty(out_channels))
         if activation == "prelu":
-            self.slope = nn.Parameter(torch.full((out_channels,), 0.25))
+            self.slope = nn.Parameter(torch.empty(out_channels))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for block in self.weight.detach().split(len(self.bias), dim=1):
+            nn.init.xavier_uniform_(block)
+        nn.init.zeros_(self.bias)
+        if self.activation == "prelu":
+            nn.init.constant_(self.slope, 0.25)
 
     def forward(self, x: Features, graph: Graph) -> Tensor:
         return self.propagate(self.project(x), graph)

@@ -6,6 +6,7 @@ Importing this package imports no extra; each is imported by the call that needs
 from fastgssl.train.distributed.gradient_cache import cached_backward
 from fastgssl.train.distributed.processes import process_group
 from fastgssl.train.embedding import embed
+from fastgssl.train.finetuning import finetune
 from fastgssl.train.fitting import fit
 from fastgssl.train.reports import Interrupted, Progress, Result, TrainingError
 from fastgssl.train.settings import RunSettings
@@ -19,6 +20,7 @@ __all__ = [
     "TrainingError",
     "cached_backward",
     "embed",
+    "finetune",
     "fit",
     "load",
     "process_group",

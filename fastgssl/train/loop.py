@@ -77,8 +77,10 @@ class Loop:
         self._record(loss)
         state.scaler.step(state.optimizer)
         state.scaler.update()
+        if ends_epoch := state.history.step % steps_each == 0:
+            self.steps.objective.end_epoch(self.steps.batching, self.steps.settings.seed)
         state.history.seconds += time.perf_counter() - start
-        if self.validate is not None and state.history.step % steps_each == 0:
+        if self.validate is not None and ends_epoch:
             self._validate(self.validate)
         self._report(loss)
         return due > 0, [number for number, stop in zip(signals.STOPS, stops, strict=True) if stop]

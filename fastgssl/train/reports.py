@@ -44,7 +44,8 @@ class Result:
         backend: The backend that ran.
         settings: Every setting, defaults included, as JSON values.
         validation_scores: What `validate` returned after each epoch.
-        metrics: What `metrics.json` holds, if the run has a folder.
+        predictions: A supervised model's logits or values, a row for each embedding.
+        metrics: What `metrics.json` holds. Without a folder, only a supervised model's scores.
 
     >>> data = fastgssl.data.Dataset(x=torch.randn(20, 8), edge_index=torch.randint(20, (2, 60)))
     >>> result = fastgssl.train.fit("dgi", data, epochs=2, hidden_channels=16)
@@ -61,6 +62,7 @@ class Result:
     backend: str
     settings: dict[str, Any]
     validation_scores: list[float | None] = field(default_factory=list)
+    predictions: np.ndarray | None = None
     metrics: dict[str, Any] | None = None
 
 

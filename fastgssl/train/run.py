@@ -16,7 +16,7 @@ from torch.distributed import ProcessGroup
 from fastgssl.backends import selection
 from fastgssl.models.base import Method, evaluating
 from fastgssl.nn.features import FeatureScaling
-from fastgssl.train import declarations
+from fastgssl.train import declarations, supervision, targets
 from fastgssl.train.batching import Epochs, Source, choose_batching
 from fastgssl.train.control import calibrate
 from fastgssl.train.distributed.processes import Processes, local_device
@@ -63,8 +63,12 @@ def started(
     settings: dict[str, Any],
     output: Output,
     group: ProcessGroup | None,
+    defaults: dict[str, Any] | None = None,
 ) -> Iterator["Run"]:
-    """A run whose arguments all processes agree on. Torch's random state is left as it was."""
+    """A run whose arguments all processes agree on. Torch's random state is left as it was.
+
+    `defaults` replace the method's, and yield to the settings of a run that is being resumed.
+    """
     processes, earlier = Processes(group), None
     with contextlib.ExitStack() as stack:
         stack.enter_context(processes.losses_explained())
@@ -75,6 +79,9 @@ def started(
             if output.resume and output.folder is not None and processes.rank == 0:
                 earlier = checkpoints.describe(output.folder)
         earlier = processes.from_first(earlier)
+        kept = {} if earlier is None else earlier["settings"]
+        for name, value in (defaults or {}).items():
+            settings = {name: value if name == "epochs" else kept.get(name, value)} | settings
         with processes.all_or_none():
             plan = make_plan(method, read(), settings, earlier, output.label_share)
             device = local_device(plan.settings.device)
@@ -128,10 +135,17 @@ class Run:
                     )
 
     def train(
-        self, progress: Callable[[Progress], object] | None, validate: Validate | None = None
+        self,
+        progress: Callable[[Progress], object] | None,
+        validate: Validate | None = None,
+        *,
+        from_scratch: bool = False,
     ) -> None:
+        """`from_scratch` says that a model with a description has new weights all the same."""
         plan, output, processes = self.plan, self._output, self._processes
-        self._prepare()
+        self._prepare(from_scratch)
+        if validate is None and plan.y is not None:
+            validate = supervision.validation(self.dataset, self._steps.batching)
         if processes.rank == 0 and self._wants_control():
             self._initial = _copy_of_weights(self.model)
         steps = self._steps
@@ -162,8 +176,8 @@ class Run:
         self.model.eval()
         self.history = state.history
 
-    def finish(self, **record: Any) -> Result:
-        """Embed the data, and write the folder. `record` goes into `metrics.json`."""
+    def finish(self, controls: dict[str, Any] | None = None) -> Result:
+        """Embed the data, and write the folder. `controls` are other models' predicted scores."""
         plan, output, processes, history = self.plan, self._output, self._processes, self.history
         out = output.folder if processes.rank == 0 else None
         with processes.all_or_none():
@@ -171,7 +185,14 @@ class Run:
             if out is not None:
                 saved.save(self.model, out)
         embeddings = self._embed(processes, out and out / outputs.EMBEDDINGS)
-        untrained = metrics = None
+        untrained = predictions = metrics = None
+        if embeddings is not None and plan.y is not None:
+            predictions = supervision.predict(self.model, embeddings)
+        if predictions is not None:
+            with optional("The predictions are not scored"):
+                name = "fine_tuned" if self.model._is_fine_tuned else "trained"
+                scores = {name: supervision.scores_on_test(predictions, self.dataset)}
+                metrics = {"predicted": scores | (controls or {})}
         if embeddings is not None and (output.baseline or embeddings.size <= _MOST_CONTROL_VALUES):
             with optional("The untrained encoder is not scored"):
                 untrained = self._control()
@@ -179,6 +200,7 @@ class Run:
             note("The graph is large, so the untrained encoder is not scored.")
         if out is not None and embeddings is not None and self._writes_results:
             from fastgssl.train.scoring import Report
+            from fastgssl.train.storage import run_files
 
             record = {
                 "method": plan.recipe.name,
@@ -190,8 +212,11 @@ class Run:
                 "seconds": history.seconds,
                 "best_epoch": history.best_epoch,
                 "losses": history.losses,
-                **record,
+                **(metrics or {}),
             }
+            if predictions is not None:
+                ids = run_files.row_ids(self.dataset, plan.recipe.level)
+                supervision.write_predictions(out, ids, predictions, self.description["targets"])
             report = Report(out, self.dataset, embeddings, plan.recipe.level, record, plan.hidden)
             metrics = report.write(
                 scores=output.scores, pictures=output.pictures, untrained=untrained
@@ -212,6 +237,7 @@ class Run:
             backend=self.backend,
             settings=self.description["settings"],
             validation_scores=history.scores,
+            predictions=predictions,
             metrics=metrics,
         )
 
@@ -219,15 +245,20 @@ class Run:
         recipe, settings = plan.recipe, plan.settings
         size = recipe.training.batch_size
         batching = choose_batching(self._source, self.model, settings, size, recipe.name)
+        objective = (supervision.FineTuning if self.model._is_fine_tuned else Objective)(self.model)
+        if self.model._is_fine_tuned and plan.y is not None:
+            batching.items = batching.items[targets.labelled_rows(plan.y[batching.items])]
+            if len(batching.items) < 2:
+                raise ValueError(f"fine-tuning needs 2 labelled {recipe.level}s to train on")
         if len(batching.items) < 2:
             raise ValueError(
                 f"there is nothing to contrast: {recipe.name} needs at least 2 {recipe.level}s, "
                 f"and {plan.dataset.name} has {len(batching.items)}"
             )
         epochs = Epochs(batching, settings.seed)
-        return Steps(Objective(self.model), batching, epochs, settings, self._processes)
+        return Steps(objective, batching, epochs, settings, self._processes)
 
-    def _prepare(self) -> None:
+    def _prepare(self, from_scratch: bool) -> None:
         """Fit the model to the data, and give every process the weights of the first."""
         model, steps, plan = self.model, self._steps, self.plan
         with self._processes.all_or_none(), torch.no_grad():
@@ -237,8 +268,11 @@ class Run:
             if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
                 with evaluating(model):
                     steps.objective.views(steps.batching.batch(steps.epochs.items(0)))
-            if self._is_new and model._overrides("prepare"):
-                model.prepare(model._scaled(self._source.whole()))
+            if (self._is_new or from_scratch) and model._overrides("prepare"):
+                whole = model._scaled(self._source.whole())
+                model.prepare(dataclasses.replace(whole, y=None) if from_scratch else whole)
+            if model._is_fine_tuned:
+                model.task_head.targets.fit(self._source.rows_of(plan.y, None))
             if next(model.parameters(), None) is None:
                 raise ValueError(f"{plan.recipe.name} has no parameters to train")
         saved.attach(model, self.description)

@@ -42,6 +42,9 @@ class Objective:
     def advance(self, views: Views) -> None:
         self.model._advance(views)
 
+    def end_epoch(self, batching: Batching, seed: int) -> None:
+        """Called in every process after an epoch's last update, and before validation."""
+
 
 @dataclass
 class Steps:

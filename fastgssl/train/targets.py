@@ -21,10 +21,14 @@ def target_sizes(dataset: "Dataset", level: str, name: str) -> dict[str, Any]:
         raise ValueError(
             f"{name} embeds {level}s, but the labels of {dataset.name} are {labelled}s'"
         )
+    return sizes_of_targets(dataset)
+
+
+def sizes_of_targets(dataset: "Dataset") -> dict[str, Any]:
     if dataset.targets is not None:
         return {"num_targets": dataset.targets.shape[1], "task": dataset.task}
     return {
-        "num_targets": max(len(dataset.classes or ()), int(_all(dataset).max()) + 1, 2),
+        "num_targets": max(len(dataset.classes or ()), int(all_targets(dataset).max()) + 1, 2),
         "task": "classes",
     }
 
@@ -35,7 +39,7 @@ def with_split(dataset: "Dataset", seed: int) -> "Dataset":
 
     if dataset.split is not None:
         return dataset
-    rows = labelled_rows(_all(dataset))
+    rows = labelled_rows(all_targets(dataset))
     generator = torch.Generator().manual_seed(derive(seed, "split"))
     rows = rows[torch.randperm(len(rows), generator=generator)]
     if dataset.labels is not None:
@@ -50,10 +54,14 @@ def with_split(dataset: "Dataset", seed: int) -> "Dataset":
 def training_targets(dataset: "Dataset", share: float | None, seed: int) -> Tensor:
     """The labels of the training split, or of a `share` of it. All others are -1 or NaN."""
     assert dataset.split is not None
-    every, rows = _all(dataset), dataset.split.train
+    every, rows = all_targets(dataset), dataset.split.train
     rows = rows[labelled_rows(every[rows])]
     if not len(rows):
         raise ValueError(f"the training split of {dataset.name} has no labels")
+    if share is not None:
+        from fastgssl.train.probes.rows import label_share_of
+
+        rows = torch.as_tensor(label_share_of(rows, dataset.labels, share, seed))
     y = torch.full_like(every, torch.nan if every.is_floating_point() else -1)
     return y.index_copy_(0, rows, every[rows])
 
@@ -62,7 +70,7 @@ def labelled_rows(y: Tensor) -> Tensor:
     return (~y.isnan().all(1) if y.is_floating_point() else y >= 0).nonzero().flatten()
 
 
-def _all(dataset: "Dataset") -> Tensor:
+def all_targets(dataset: "Dataset") -> Tensor:
     every = dataset.targets if dataset.labels is None else dataset.labels
     assert every is not None
     return every

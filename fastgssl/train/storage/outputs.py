@@ -12,11 +12,12 @@ IDS = "ids.txt"
 METRICS = "metrics.json"
 COMMAND = "command.json"
 TARGETS = "targets.npz"
+PREDICTIONS = "predictions.csv"
 LINKS = "known_links.npy"
 LOSS_PICTURE = "loss.png"
 EMBEDDING_PICTURE = "embeddings.png"
 # What describes the embeddings. The metrics, which mark a folder as complete, are removed first.
-RESULTS = (METRICS, IDS, LINKS, TARGETS, LOSS_PICTURE, EMBEDDING_PICTURE)
+RESULTS = (METRICS, IDS, LINKS, TARGETS, PREDICTIONS, LOSS_PICTURE, EMBEDDING_PICTURE)
 
 
 def clear_results(folder: Path, *, command: bool = False) -> None:

@@ -23,6 +23,7 @@ from fastgssl.train.reports import TrainingError
 from fastgssl.train.storage import tensor_files
 from fastgssl.train.storage.outputs import MODEL
 from fastgssl.train.storage.tensor_files import checksum
+from fastgssl.train.targets import sizes_of_targets
 
 if TYPE_CHECKING:  # the readers import extras
     from fastgssl.data import Dataset, FeatureSchema
@@ -87,6 +88,7 @@ def describe_plan(plan: "Plan", model: Method) -> dict[str, Any]:
         "parts": sorted(chosen.parts.keys() - {"encoder"}),
         "sizes": plan.sizes,
         "task_head": model.task_head.arguments if model._is_fine_tuned else None,
+        "targets": None if plan.y is None else _targets(plan.dataset),
         "settings": chosen.settings | dataclasses.asdict(plan.settings),
         "data": _fingerprint(plan.dataset, plan.y),
     }
@@ -107,6 +109,7 @@ def up_to_date(record: dict[str, Any]) -> dict[str, Any]:
         "parts": [],
         "sizes": {"num_nodes": record["data"]["number of nodes"]},
         "task_head": None,
+        "targets": None,
         # In version 1, the built-in encoders took no edge attributes.
         "settings": settings | {"edge_features": record["own_encoder"]},
     }
@@ -143,6 +146,11 @@ def schema_of(description: dict[str, Any]) -> "FeatureSchema":
     return FeatureSchema(**description["schema"] or {"kind": "given", "width": width})
 
 
+def is_data_of(description: dict[str, Any], dataset: "Dataset") -> bool:
+    """Whether `dataset` has the edges and features that the run was trained on."""
+    return _fingerprint(dataset, None).items() <= description["data"].items()
+
+
 def _complete(model: Method, description: dict[str, Any]) -> Method:
     attach(model, description)
     if description["task_head"]:
@@ -171,6 +179,14 @@ def _recipe_of(
         )
     parts = {} if encoder is None else {"encoder": encoder}
     return recipe(kind, **split_settings(description["settings"])[0], **parts)
+
+
+def _targets(dataset: "Dataset") -> dict[str, Any]:
+    """What the columns of a supervised model's predictions mean."""
+    names = dataset.classes if dataset.targets is None else dataset.target_names
+    sizes = sizes_of_targets(dataset)
+    numbers = map(str, range(len(names or ()), sizes["num_targets"]))
+    return {"task": sizes["task"], "names": [*(names or ()), *numbers]}
 
 
 def _fingerprint(dataset: "Dataset", y: Tensor | None) -> dict[str, Any]:
