@@ -16,18 +16,19 @@ FASTGSSL_INLINE void visit_pair(const TileLoop& loop, int64_t i, int64_t j, cons
 
 FASTGSSL_INLINE float squared_distance(const TileLoop& loop, int64_t i, int64_t j) {
   const int64_t width = loop.shape.width;
+  const float unit = loop.x.unit;
   float sum = 0;
   visit_pair(loop, i, j, [&](auto* x, auto* y) {
     Floats even = {}, odd = {};
     int64_t k = 0;
     for (; k + 2 * kLanes <= width; k += 2 * kLanes) {
-      const Floats first = load(y + k) - load(x + k);
-      const Floats second = load(y + k + kLanes) - load(x + k + kLanes);
+      const Floats first = (load(y + k) - load(x + k)) * unit;
+      const Floats second = (load(y + k + kLanes) - load(x + k + kLanes)) * unit;
       even = multiply_add(first, first, even);
       odd = multiply_add(second, second, odd);
     }
     for (; k < width; k += kLanes) {
-      const Floats rest = load_within(y, k, width) - load_within(x, k, width);
+      const Floats rest = (load_within(y, k, width) - load_within(x, k, width)) * unit;
       even = multiply_add(rest, rest, even);
     }
     sum = sum_lanes(even + odd);
@@ -35,12 +36,12 @@ FASTGSSL_INLINE float squared_distance(const TileLoop& loop, int64_t i, int64_t 
   return sum;
 }
 
-// Adds factor (y[j] - x[i]) to `row`.
+// Adds factor (y[j] - x[i]) to `row`. Here and above, differences are in the loop's unit.
 inline void add_difference(const TileLoop& loop, int64_t i, int64_t j, float factor, float* row) {
   const int64_t width = loop.shape.width;
   visit_pair(loop, i, j, [&](auto* x, auto* y) {
     add_to_row(row, width, [&](int64_t k, auto... count) {
-      return factor * (load(y + k, count...) - load(x + k, count...));
+      return factor * ((load(y + k, count...) - load(x + k, count...)) * loop.x.unit);
     });
   });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cfloat>
+#include <initializer_list>
 
 #include "differences.h"
 #include "tile_loop.h"
@@ -9,6 +10,25 @@
 namespace fastgssl {
 
 enum class KernelType { kRbf, kLaplacian, kEnergy };
+
+// The power of two by which to multiply all points and bandwidths, so that the squares of the
+// narrowest bandwidth and its inverse fit float32 with room to spare. It is nearly always 1.
+inline float unit_for(const float* bandwidths, int64_t count, KernelType type,
+                      std::initializer_list<std::pair<AnyFloat, int64_t>> sides) {
+  constexpr float kUsual = 0x1p20f, kLargestEntry = 0x1p40f;
+  if (type == KernelType::kEnergy) return 1;
+  const float narrowest = *std::min_element(bandwidths, bandwidths + count);
+  if (!(narrowest > kUsual || narrowest < 1 / kUsual)) return 1;
+  float unit = std::clamp(1 / narrowest, 0x1p-120f, 0x1p120f);
+  for (const auto& side : sides) {
+    visit(side.first, [&](auto* entries) {
+      for (int64_t i = 0; unit > 1 && i < side.second; ++i) {
+        unit = std::clamp(kLargestEntry / std::abs(to_float(entries[i])), 1.0f, unit);
+      }
+    });
+  }
+  return unit > 0 ? std::ldexp(1.0f, std::ilogb(unit)) : 1;
+}
 
 class DistanceKernel {
  public:
@@ -22,7 +42,8 @@ class DistanceKernel {
         gain_(loop.shape.symmetric ? 2 : 1),
         decays_(type == KernelType::kEnergy ? 0 : count) {
     for (int64_t b = 0; b < decays_.size(); ++b) {
-      const double s = bandwidths[b], slope = type == KernelType::kRbf ? 1 / (s * s) : 1 / s;
+      const double s = double{bandwidths[b]} * loop.x.unit;
+      const double slope = type == KernelType::kRbf ? 1 / (s * s) : 1 / s;
       const double rate = slope / std::log(type == KernelType::kRbf ? 4.0 : 2.0);
       decays_[b].rate = -std::clamp(rate, 1e-36, 1e36);
       decays_[b].reach = 127 / -decays_[b].rate;

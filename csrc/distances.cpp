@@ -19,7 +19,7 @@ class ColumnSums {
     std::fill_n(sums_, tile_.columns.count, 0.0);
     for (int first = begin; first < end; first += kRun) {
       const int last = std::min(end, first + kRun);
-      Line values{};
+      Line values = tile_.columns.filled(0);
       if (smooth_) kernel_.add_smooth_rows(tile_, first, last, values);
       for (int i = first; !smooth_ && i < last; ++i) kernel_.add_row(tile_, i, values);
       for (int j = 0; j < tile_.columns.count; ++j) sums_[j] += values[j];
@@ -125,8 +125,10 @@ void spread(const T* weights, const Block& columns, int64_t set_size, Line& line
 void kernel_sum(AnyFloat x, AnyFloat y, KernelType type, const float* bandwidths, int64_t count,
                 float near, int64_t sets, int64_t s, int64_t t, int64_t width, bool symmetric,
                 double* totals, float* x_gradient, float* y_gradient) {
-  const TileLoop loop({x, x_gradient}, {y, y_gradient}, {s, t, width, symmetric, sets},
-                      Geometry::kDifferences);
+  const float unit =
+      unit_for(bandwidths, count, type, {{x, sets * s * width}, {y, sets * t * width}});
+  const TileLoop loop({x, x_gradient, nullptr, unit}, {y, y_gradient, nullptr, unit},
+                      {s, t, width, symmetric, sets}, Geometry::kDifferences);
   const DistanceKernel kernel(loop, type, bandwidths, count, near);
   const Copies<double> sums(sets * s, loop.schedule.row_copies());
   loop.run([&](const Tile& tile) {
@@ -150,8 +152,9 @@ void kernel_blocks(AnyFloat x, AnyFloat y, KernelType type, const float* bandwid
   if (g * s < h * t) {  // The schedule gives each group of the longer side to one task at a time.
     std::swap(x, y), std::swap(g, h), std::swap(s, t), std::swap(g_stride, h_stride);
   }
-  const TileLoop loop({x}, {y}, {g * s, h * t, width, symmetric, 1, nullptr, s},
-                      Geometry::kDifferences);
+  const float unit = unit_for(bandwidths, count, type, {{x, g * s * width}, {y, h * t * width}});
+  const TileLoop loop({x, nullptr, nullptr, unit}, {y, nullptr, nullptr, unit},
+                      {g * s, h * t, width, symmetric, 1, nullptr, s}, Geometry::kDifferences);
   const DistanceKernel kernel(loop, type, bandwidths, count, near);
   const BlockSums blocks(result, g_stride, h_stride, h, loop.schedule.row_groups());
   const double share = 1.0 / kernel.terms();
@@ -173,12 +176,14 @@ FASTGSSL_EXPORT(kernel_blocks)
 
 void kernel_matrix(AnyFloat x, AnyFloat y, KernelType type, const float* bandwidths, int64_t count,
                    float near, int64_t n, int64_t m, int64_t width, AnyFloat result) {
-  const TileLoop loop({x}, {y}, {n, m, width}, Geometry::kDifferences);
+  const float unit = unit_for(bandwidths, count, type, {{x, n * width}, {y, m * width}});
+  const TileLoop loop({x, nullptr, nullptr, unit}, {y, nullptr, nullptr, unit}, {n, m, width},
+                      Geometry::kDifferences);
   const DistanceKernel kernel(loop, type, bandwidths, count, near);
   const float terms = kernel.terms();
   visit(result, [&](auto* matrix) { prefer_huge_pages(matrix, n * m * sizeof *matrix); });
   loop.run([&](const Tile& tile) {
-    Line values{};
+    Line values = tile.columns.filled(0);
     visit(result, [&](auto* matrix) {
       for (int i = 0; i < tile.rows.count; ++i) {
         auto* const row = matrix + (tile.rows.begin + i) * m + tile.columns.begin;
@@ -200,11 +205,12 @@ void kernel_backward(AnyFloat x, AnyFloat y, KernelType type, const float* bandw
                      int64_t count, float near, int64_t g, int64_t s, int64_t h, int64_t t,
                      int64_t width, bool symmetric, AnyFloat weights, float* x_gradient,
                      float* y_gradient) {
-  const TileLoop loop({x, x_gradient}, {y, y_gradient},
+  const float unit = unit_for(bandwidths, count, type, {{x, g * s * width}, {y, h * t * width}});
+  const TileLoop loop({x, x_gradient, nullptr, unit}, {y, y_gradient, nullptr, unit},
                       {g * s, h * t, width, symmetric, 1, nullptr, s}, Geometry::kDifferences);
   const DistanceKernel kernel(loop, type, bandwidths, count, near);
   loop.run([&](const Tile& tile) {
-    Line factors{}, unused{};
+    Line factors = tile.columns.filled(0), unused = tile.columns.filled(0);
     for_each_set(tile.rows, s, [&](int64_t set, int first, int last) {
       visit(weights, [&](auto* matrix) {
         if (t == 1) prefetch_below(matrix + set * h + tile.columns.begin, h, tile.columns.count);

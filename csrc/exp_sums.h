@@ -43,6 +43,17 @@ class ExpSums {
     return all.sum == 0 ? Total{0, 0} : all;
   }
 
+  // Adds the totals of all `count` points to those from other pairs.
+  void add_to(Total* totals, int64_t count) const {
+    for (int64_t point = 0; point < count; ++point) {
+      const Total more = total(point), all = totals[point];
+      if (more.sum == 0) continue;
+      const float shift = all.sum == 0 ? more.shift : std::max(all.shift, more.shift);
+      const double earlier = all.sum == 0 ? 0 : all.sum * shrinkage(all.shift, shift);
+      totals[point] = {shift, earlier + more.sum * shrinkage(more.shift, shift)};
+    }
+  }
+
   // What brings the terms of one copy to the shift of the total.
   float factor(int copy, int64_t point, const Total& total) const {
     return shrinkage(shifts_[copy][point], total.shift);
@@ -78,17 +89,41 @@ inline float exponentiate_row(const Tile& tile, int i, float shift) {
   return sum_lanes(sums);
 }
 
-// Replaces each score of row `i` by weight * sigmoid(score - offset), and returns the sum of
-// softplus(score - offset). The tile is padded with minus infinity.
-inline float softplus_row(const Tile& tile, int i, float offset, float weight) {
+struct SoftplusSums {
+  float costs, slopes, moments;  // of softplus(t), sigmoid(t) and sigmoid(t) s, for t = s + bias
+};
+
+// A score whose softplus and sigmoid are exactly 0, as is its product with them.
+constexpr float kLeftOut = -1e30f;
+
+// Replaces each score s of row `i` by weight * sigmoid(s + bias). The tile is padded with kLeftOut,
+// or without kMoments with minus infinity if one likes.
+// softplus(t) is max(t, 0) + log(1 + e^-|t|), and the sum of those logs is the log of a product.
+template <bool kMoments>
+SoftplusSums softplus_row(const Tile& tile, int i, float bias, float weight) {
+  constexpr int kMostFactors = 96;  // of up to 2 each
   float* const row = tile.row(i);
-  Floats sums = {};
-  for (int j = 0; j < tile.columns.count; j += kLanes) {
-    const Softplus terms = softplus(load(row + j) - offset);
-    store(row + j, weight * terms.slope);
-    sums += terms.value;
+  const int count = tile.columns.count, ahead = 2 * tile.stride;
+  Floats costs = {}, slopes = {}, moments = {};
+  for (int j = 0; j < count;) {
+    Floats excess = {};  // of the product over 1, which keeps the digits of tiny terms
+    for (const int end = std::min(count, j + kMostFactors * kLanes); j < end; j += kLanes) {
+      __builtin_prefetch(row + ahead + j);
+      const Floats scores = load(row + j), t = scores + bias;
+      const Floats tail = exp_no_overflow(-abs(t)), factor = 1.0f + tail;
+      const Floats slope = ((Ints)t < 0 ? tail : splat(1.0f)) / factor;
+      store(row + j, weight * slope);
+      excess = multiply_add(excess, factor, tail);
+      costs += at_least(Floats{}, t);
+      if constexpr (kMoments) {
+        slopes += slope;
+        moments = multiply_add(slope, scores, moments);
+      }
+    }
+    costs += log1p(excess);
   }
-  return sum_lanes(sums);
+  if constexpr (kMoments) return {sum_lanes(costs), sum_lanes(slopes), sum_lanes(moments)};
+  return {sum_lanes(costs), 0, 0};
 }
 
 }  // namespace fastgssl

@@ -3,10 +3,12 @@
 //   int fastgssl_name(const int64_t* slots)   runs it, and returns a Status
 //   const char* fastgssl_name_signature()     one letter per parameter
 //
-// Slot 0 is the thread count, and each parameter takes one more. Python checks every argument
-// against its letter, so the C++ declaration is the only place where a kernel's types stand.
+// The first slots hold the thread count, the room in bytes and whether the plan is strips, and each
+// parameter takes one more. Python checks every argument against its letter, so a kernel's types
+// stand only in its declaration.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -53,6 +55,9 @@ struct Untyped {
 struct AnyFloat : Untyped {};  // float32, bfloat16 or float16
 struct AnyIndex : Untyped {};  // int32 or int64
 
+// A struct of int64_t, whose fields Python passes one by one.
+struct IntegerGroup {};
+
 // Calls `body` with a pointer of the tensor's own type.
 template <class Body>
 void visit(AnyFloat tensor, const Body& body) {
@@ -80,12 +85,28 @@ constexpr char letter() {
     if constexpr (std::is_same_v<Element, int32_t>) return 'i';
     if constexpr (std::is_same_v<Element, int64_t>) return 'l';
     if constexpr (std::is_same_v<Element, bool>) return 'b';
+    if constexpr (std::is_same_v<Element, uint8_t>) return 'u';
   }
   if constexpr (std::is_same_v<T, AnyFloat>) return 'F';
   if constexpr (std::is_same_v<T, AnyIndex>) return 'I';
   if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) return 'n';
+  if constexpr (std::is_base_of_v<IntegerGroup, T>) return 'n';
   if constexpr (std::is_floating_point_v<T>) return 'r';
   return '\0';
+}
+
+template <class T>
+constexpr int kLetters = std::is_base_of_v<IntegerGroup, T> ? sizeof(T) / sizeof(int64_t) : 1;
+
+template <class... Parameters>
+constexpr auto spell() {
+  std::array<char, (kLetters<Parameters> + ... + 1)> letters{};
+  int place = 0;
+  const auto append = [&](char letter, int count) {
+    while (count-- > 0) letters[place++] = letter;
+  };
+  (append(letter<Parameters>(), kLetters<Parameters>), ...);
+  return letters;
 }
 
 // An untyped tensor takes two slots: its address, then its Dtype.
@@ -95,6 +116,10 @@ T take(const int64_t*& slot) {
     return reinterpret_cast<T>(*slot++);
   } else if constexpr (std::is_base_of_v<Untyped, T>) {
     return T{{take<void*>(slot), take<Dtype>(slot)}};
+  } else if constexpr (std::is_base_of_v<IntegerGroup, T>) {
+    T group;
+    std::memcpy(static_cast<void*>(&group), std::exchange(slot, slot + kLetters<T>), sizeof group);
+    return group;
   } else if constexpr (std::is_floating_point_v<T>) {
     double value;
     std::memcpy(&value, slot++, sizeof value);
@@ -110,7 +135,7 @@ struct Export;
 template <class... Parameters, void (*kernel)(Parameters...)>
 struct Export<kernel> {
   static_assert((letter<Parameters>() && ...), "Python cannot pass one of these parameters");
-  static constexpr char signature[] = {letter<Parameters>()..., '\0'};
+  static constexpr auto signature = spell<Parameters...>();
 
   // Braces evaluate their elements in order, where a function call's arguments have none.
   explicit Export(Parameters... arguments) { kernel(arguments...); }
@@ -124,7 +149,7 @@ struct Export<kernel> {
 
 #define FASTGSSL_EXPORT(name)                                                    \
   FASTGSSL_VISIBLE const char* fastgssl_##name##_signature() {                   \
-    return ::fastgssl::detail::Export<name>::signature;                          \
+    return ::fastgssl::detail::Export<name>::signature.data();                   \
   }                                                                              \
   FASTGSSL_VISIBLE ::fastgssl::Status fastgssl_##name(const int64_t* slots) {    \
     return ::fastgssl::run_kernel(slots, ::fastgssl::detail::Export<name>::run); \

@@ -9,7 +9,6 @@
 #include "simd.h"
 
 #define FASTGSSL_UNROLL _Pragma("GCC unroll 16")
-#define FASTGSSL_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace fastgssl {
 

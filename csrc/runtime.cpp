@@ -19,6 +19,7 @@ constexpr auto kPollInterval = std::chrono::milliseconds(50);
 // Functions of torch and of Python, handed over by address so that the library links to neither.
 struct Host {
   int (*parallel_for)(int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*), void*);
+  Sgemm sgemm;
   void* (*release_gil)();
   void (*acquire_gil)(void*);
   int (*check_signals)();
@@ -29,6 +30,8 @@ struct Host {
 // One call from Python, shared by the threads that work on it.
 struct Call {
   int threads;
+  int64_t room;
+  bool strips;
   void* python_thread;
   bool sees_signals;  // Python runs signal handlers on its main thread only
   Clock::time_point next_poll;
@@ -107,6 +110,10 @@ void work_on_torch_threads(Region& region, int workers) {
 
 int thread_count() { return current->threads; }
 
+int64_t memory_room() { return current->room; }
+
+Sgemm vendor_product() { return current->strips ? host.sgemm : nullptr; }
+
 void check_interrupt() {
   Call& call = *current;
   if (call.sees_signals && call.status == Status::kDone) run_signal_handlers(call);
@@ -128,18 +135,33 @@ void run_tasks(int64_t count, void (*run)(const void*, int64_t, int), const void
 
 void prefer_huge_pages([[maybe_unused]] void* result, [[maybe_unused]] int64_t bytes) {
 #if defined(MADV_HUGEPAGE)
-  constexpr int64_t kAlwaysMapped = 32 << 20, kHugePage = 2 << 20;
-  if (bytes < kAlwaysMapped) return;
+  constexpr int64_t kLeast = 4 << 20, kHugePage = 2 << 20;
+  if (!result || bytes < kLeast) return;
   const int64_t address = reinterpret_cast<intptr_t>(result), start = round_up(address, kHugePage);
   madvise(reinterpret_cast<void*>(start), (address + bytes - start) & -kHugePage, MADV_HUGEPAGE);
 #endif
 }
 
+void clear(float* result, int64_t size) {
+  constexpr int64_t kPiece = 1 << 17;
+  if (!result) return;
+  prefer_huge_pages(result, size * sizeof *result);
+  const int64_t parts = std::min<int64_t>(thread_count(), ceil_div(size, kPiece));
+  parallel_tasks(parts, [&](int64_t part, int) {
+    std::fill(result + size * part / parts, result + size * (part + 1) / parts, 0.0f);
+  });
+}
+FASTGSSL_EXPORT(clear)
+
 Status run_kernel(const int64_t* slots, void (*kernel)(const int64_t*)) {
   const bool in_python = host.release_gil != nullptr;
-  Call call{static_cast<int>(slots[0]), in_python ? host.release_gil() : nullptr,
-            in_python && host.thread_id() == host.main_thread, Clock::now() + kPollInterval};
-  take_part(call, [&] { kernel(slots + 1); });
+  Call call{static_cast<int>(slots[0]),
+            slots[1],
+            slots[2] != 0,
+            in_python ? host.release_gil() : nullptr,
+            in_python && host.thread_id() == host.main_thread,
+            Clock::now() + kPollInterval};
+  take_part(call, [&] { kernel(slots + 3); });
   // Outside any `try` or destructor: at exit, Python ends a daemon thread here by unwinding it.
   if (in_python) host.acquire_gil(call.python_thread);
   return call.status;

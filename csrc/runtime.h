@@ -11,6 +11,17 @@ namespace fastgssl {
 // torch.get_num_threads() of the calling thread.
 int thread_count();
 
+// The bytes of working memory that the call's budget leaves.
+int64_t memory_room();
+
+// BLAS's sgemm, with Fortran's conventions.
+using Sgemm = void (*)(const char*, const char*, const int*, const int*, const int*, const float*,
+                       const float*, const int*, const float*, const int*, const float*, float*,
+                       const int*);
+
+// Torch's own, if the call's plan is strips and torch has one to lend. Otherwise null.
+Sgemm vendor_product();
+
 // Throws once Python wants the call to stop, or another task has failed. It reads the clock
 // (about 30 ns), and any thread may call it.
 void check_interrupt();
@@ -30,9 +41,12 @@ void parallel_tasks(int64_t count, const Body& body) {
   run_tasks(count, run, &body);
 }
 
-// Call before writing a result. A very large one is always fresh from the operating system, and
+// Call before writing a result. A large one is often fresh from the operating system, and
 // with small pages faulting it in takes as long as computing it.
 void prefer_huge_pages(void* result, int64_t bytes);
+
+// Sets a result to zero, on all threads if it is large. It may be null.
+void clear(float* result, int64_t size);
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
@@ -63,7 +77,9 @@ class Buffer {
   static T* allocate(int64_t size) {
     if (size == 0) return nullptr;
     if (static_cast<uint64_t>(size) > PTRDIFF_MAX / sizeof(T)) throw std::bad_alloc();
-    return static_cast<T*>(::operator new(size * sizeof(T), kAlignment));
+    void* const memory = ::operator new(size * sizeof(T), kAlignment);
+    prefer_huge_pages(memory, size * sizeof(T));
+    return static_cast<T*>(memory);
   }
 
   int64_t size_;

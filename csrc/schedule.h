@@ -6,10 +6,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime.h"
+#include "export.h"
 #include "turns.h"
 
 namespace fastgssl {
+
+// The most points on a side of a tile. Every tile size is a multiple of the least, which is one
+// of every register block's height and width.
+constexpr int kTile = 768, kLeastTile = 192;
 
 // `batch` problems of `rows` by `columns` points, whose points follow each other in memory.
 struct Shape {
@@ -18,7 +22,15 @@ struct Shape {
   int64_t batch = 1;
   const int64_t* offsets = nullptr;  // where symmetric problems of up to `rows` points begin
   int64_t set_size = 1;  // a symmetric loop may skip pairs inside one run of this many points
+  Dtype dtype = Dtype::kFloat32;
 };
+
+// These depend on the build's products, and so stand in tile_loop.cpp.
+int choose_tile_side(const Shape& shape);
+int64_t scratch_bytes(int64_t side);  // of all threads
+
+// The most bytes of scores that are sooner read back from memory than multiplied again.
+int64_t bytes_worth_keeping(const Shape& shape);
 
 struct Group {
   int64_t begin, end;
@@ -42,11 +54,12 @@ struct Task {
 
 class Schedule {
  public:
-  explicit Schedule(const Shape& shape) : shape_(shape) {
+  explicit Schedule(const Shape& shape) : shape_(shape), tile_side_(choose_tile_side(shape)) {
     for (int64_t b = 0; b < shape.batch; ++b) total_work_ += work(problem(b));
     if (!shape.symmetric && total_work_ > 0 && !runs_whole(problem(0))) cut_ = cut(problem(0));
   }
 
+  int tile_side() const { return tile_side_; }
   int row_copies() const { return rows_are_short() ? cut_.copies : 1; }
   int column_copies() const { return rows_are_short() ? 1 : cut_.copies; }
 
@@ -76,7 +89,7 @@ class Schedule {
   // Work is counted in multiply-adds of one product, and a pair's elementwise step is worth 32.
   static constexpr double kLeastWork = 1 << 17;  // of a task that is worth handing to a thread
   static constexpr double kUsualWork = 1 << 27;  // of a task: milliseconds, on points in cache
-  static constexpr int64_t kLeastGroup = 32, kFullGroup = 192;
+  static constexpr int64_t kLeastGroup = 32;
 
   // When one side is too short to give each thread a group, the long side is divided among
   // `copies` squares, each adding to its own copy of the short side's results.
@@ -111,7 +124,8 @@ class Schedule {
 
   // How many points make a task of the usual size with `others` on its other side.
   int64_t usual_group(double others) const {
-    return std::max(2 * kFullGroup, int64_t(kUsualWork / (shape_.width + 32.0) / others));
+    const int64_t points = kUsualWork / (shape_.width + 32.0) / others;
+    return round_up(std::max<int64_t>(2 * kLeastTile, points), tile_side_);
   }
 
   // The least multiple of `groups` that cuts a side into groups for square tasks.
@@ -124,7 +138,7 @@ class Schedule {
   Cut cut(const Task& task) const {
     const auto [few, many] = std::minmax({task.rows.size(), task.columns.size()});
     const int64_t threads = useful_threads(task);
-    const int64_t wanted = ceil_div(threads, std::max<int64_t>(1, few / kFullGroup));
+    const int64_t wanted = ceil_div(threads, std::max<int64_t>(1, few / tile_side_));
     const int64_t at_once =
         std::clamp<int64_t>(few / kLeastGroup, 1, threads / std::min(wanted, many / few));
     const int64_t copies = std::min(threads / at_once, many / few), groups = refine(at_once, few);
@@ -175,6 +189,7 @@ class Schedule {
   }
 
   Shape shape_;
+  int tile_side_;
   double total_work_ = 0;
   Cut cut_;
 };
@@ -196,6 +211,7 @@ class Copies {
     return copy == 0 ? first_ : owned_.data() + owned_.size() - (count_ - copy) * size_;
   }
   int count() const { return count_; }
+  int64_t size() const { return size_; }
 
   // Adds the other copies to copy 0, in order.
   void merge() const {

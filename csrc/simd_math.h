@@ -59,6 +59,23 @@ FASTGSSL_INLINE Floats exp_no_overflow(Floats x) {
 
 FASTGSSL_INLINE Floats exp(Floats x) { return exp_no_overflow(at_most(splat(88.8f), x)); }
 
+// log(1 + x) for x in [0, 1]. A tiny result keeps its relative accuracy.
+FASTGSSL_INLINE Floats log1p_of_fraction(Floats x) {
+  constexpr float kSeries[] = {1.0f,          -0.499996483f,  0.33321324f,
+                               -0.248571634f, 0.191536531f,   -0.137537986f,
+                               0.0792044997f, -0.0300657693f, 0.0053648185f};
+  return polynomial(x, kSeries) * x;
+}
+
+// The same for any finite x >= 0.
+FASTGSSL_INLINE Floats log1p(Floats x) {
+  const Words bits = (Words)(1.0f + x);
+  const Floats exponent = __builtin_convertvector((Ints)(bits >> 23) - 127, Floats);
+  const Floats fraction = (Floats)((bits & 0x7fffff) | 127u << 23) - 1.0f;
+  const Floats rest = log1p_of_fraction(exponent == 0 ? x : fraction);
+  return multiply_add(exponent, splat(0.693147181f), rest) + (x - x);
+}
+
 struct Softplus {
   Floats value;  // log(1 + e^x)
   Floats slope;  // sigmoid(x)
@@ -66,11 +83,8 @@ struct Softplus {
 
 // Both results keep their relative accuracy when they are tiny.
 FASTGSSL_INLINE Softplus softplus(Floats x) {
-  constexpr float kLog1pOverX[] = {1.0f,          -0.499996483f,  0.33321324f,
-                                   -0.248571634f, 0.191536531f,   -0.137537986f,
-                                   0.0792044997f, -0.0300657693f, 0.0053648185f};
   const Floats tail = exp_no_overflow(-abs(x));
-  const Floats value = multiply_add(polynomial(tail, kLog1pOverX), tail, at_least(Floats{}, x));
+  const Floats value = log1p_of_fraction(tail) + at_least(Floats{}, x);
   return {value, (x > 0 ? splat(1.0f) : tail) / (1.0f + tail)};
 }
 

@@ -33,6 +33,7 @@
 #endif
 
 #define FASTGSSL_INLINE inline __attribute__((always_inline))
+#define FASTGSSL_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace fastgssl {
 

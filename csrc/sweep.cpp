@@ -50,7 +50,7 @@ void sweep_softplus(const TileLoop& loop, AnyIndex exclude, float offset, float*
   loop.run([&](const Tile& tile) {
     leave_out(tile, exclude);
     for (int i = 0; i < tile.rows.count; ++i) {
-      sums[tile.rows.copy][tile.rows.begin + i] += softplus_row(tile, i, offset, 1);
+      sums[tile.rows.copy][tile.rows.begin + i] += softplus_row<false>(tile, i, -offset, 1).costs;
     }
   });
   sums.merge();

@@ -9,9 +9,6 @@
 
 namespace fastgssl {
 
-constexpr int kTile = 192;               // a multiple of every register block's height and width
-constexpr int kTileStride = kTile + 16;  // an odd number of cache lines, to use all cache sets
-
 // One number for each row or column of a tile.
 struct alignas(64) Line {
   float values[kTile];
@@ -20,7 +17,6 @@ struct alignas(64) Line {
   float operator[](int index) const { return values[index]; }
   Floats vector(int index) const { return load(values + index); }
   void add(int index, Floats terms) { store(values + index, vector(index) + terms); }
-  void fill(float value) { std::fill_n(values, kTile, value); }
 };
 
 // The rows or the columns of a tile.
@@ -28,14 +24,20 @@ struct Block {
   int64_t begin;
   int count;
   int copy;           // of the schedule's copies of this side's results
-  const Line* norms;  // squared, as multiplied; NaN if not finite, and infinite past `count`
+  const Line* norms;  // squared, as multiplied; NaN if not finite, and infinite in the padding
   float* gradient;    // of point `begin`, or null where none is wanted
 
   int padded() const { return round_up(count, kLanes); }
 
+  Line filled(float value) const {
+    Line line;
+    std::fill_n(line.values, padded(), value);
+    return line;
+  }
+
   // These points' entries in an array over all points, then zeros. A null array is all zeros.
   Line read(const float* source) const {
-    Line line{};
+    Line line = filled(0);
     if (source) std::copy_n(source + begin, count, line.values);
     return line;
   }
@@ -48,8 +50,9 @@ struct Tile {
   // updates its rows and its columns. A diagonal tile is whole, and updates only its rows.
   bool diagonal;
   float* scores;
+  int stride;
 
-  float* row(int i) const { return scores + i * kTileStride; }
+  float* row(int i) const { return scores + i * stride; }
   bool has_gradient() const { return rows.gradient || columns.gradient; }
 
   // Scores are padded with zeros to whole vectors. This replaces the zeros.
@@ -71,10 +74,13 @@ struct Side {
   AnyFloat points;               // [count, width]
   float* gradient = nullptr;     // zeros, if it is wanted
   const float* scale = nullptr;  // a factor for each point
+  float unit = 1;                // or one power of two for all, the same on both sides
+  bool exact_slopes = false;     // P must not be rounded to bfloat16
 };
 
 enum class Geometry {
-  kProducts,
+  kProducts,  // a tile has no norms
+  kProductsAndNorms,
   // Nothing depends on the origin, so the loop may move it. P is padded with zeros, and the
   // gradient of x[i] is the sum of P[i, j] (y[j] - x[i]).
   kDifferences,
@@ -102,10 +108,7 @@ class TileLoop {
     visit_tiles(call, &step);
   }
 
-  void merge_gradients() const {
-    row_gradient.merge();
-    column_gradient.merge();
-  }
+  void merge_gradients() const;
 
   const Side x, y;
   const Shape shape;

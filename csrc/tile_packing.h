@@ -1,5 +1,5 @@
-// Copies a block of points into the layouts that the products read. On the way the points become
-// float32, scaled and centred, or else stay exact as pairs of bfloat16.
+// Copies parts of a block of points into the layouts that the products read. On the way the points
+// become float32, centred and scaled, or else stay exact as pairs of bfloat16.
 #pragma once
 
 #include "tile_loop.h"
@@ -7,137 +7,153 @@
 
 namespace fastgssl {
 
-// Rows are cut into chunks, so that the operands of a product fit the cache at any width and
-// have strides that are known when compiling.
-constexpr int kChunk = 128;
-constexpr int kChunkStride = kChunk + 16;
+// A product is cut into pieces, so that its operands fit the caches at any width.
+constexpr int kMostDepth = 256;
+constexpr int kMostTransposedDepth = 128;  // such a band takes a cache line for each step
+constexpr int kMostPacked = 256 * 192;     // elements of B
+constexpr int kStageStride = kMostDepth + 16;
+constexpr int kStageSize = kBlockRows * kStageStride;
 
-// Up to a tile of rows, as [chunk][row][kChunkStride].
-class ChunkedRows {
- public:
-  ChunkedRows() = default;
-  ChunkedRows(int64_t rows, int64_t width)
-      : chunk_size_((round_up(rows, kLanes) + kBlockRows) * kChunkStride),
-        data_(chunk_size_ * std::max<int64_t>(1, ceil_div(width, kChunk))) {}
-
-  float* at(int row, uint64_t index) const {
-    return data_.data() + index / kChunk * chunk_size_ + row * kChunkStride + index % kChunk;
-  }
-
- private:
-  int64_t chunk_size_ = 0;
-  Buffer<float> data_;
+// A run of points, of coordinates, or of pairs of either.
+struct Run {
+  int64_t begin;
+  int count;
 };
 
-class PackedBlock {
+// The rows or the columns of the tile in hand.
+class BlockReader {
  public:
-  PackedBlock(const Side& side, int64_t most_points, int64_t width, bool may_pair)
-      : side_(side), width_(width), rows_(std::min<int64_t>(most_points, kTile), width) {
-    if (may_pair) stacked_ = ChunkedRows(std::min<int64_t>(most_points, kTile / 2), width);
-  }
+  // `centre` has whole vectors.
+  BlockReader(const Side& side, int64_t width, const float* centre)
+      : side_(side), width_(width), centre_(centre) {}
 
-  // `centre` has whole vectors. Paired points are neither centred nor scaled.
-  void pack(int64_t begin, int count, const float* centre, bool paired) {
-    begin_ = begin;
-    count_ = count;
-    paired_ = kHasPairedProducts && paired;
-    norms.fill(kInfinity);
-    scales.fill(1.0f);
-    if (side_.scale) std::copy_n(side_.scale + begin, count, scales.values);
-    if (kHasPairedProducts && paired) return pack_pairs(side_.points.as<BFloat16>());
-    visit(side_.points, [&](auto* points) { pack_floats(points, centre); });
+  // Paired points are neither centred nor scaled.
+  void select(Run points, bool paired) {
+    begin_ = points.begin;
+    count_ = points.count;
+    paired_ = paired;
+    std::fill_n(scales.values, round_up(count_, kLanes), side_.unit);
+    if (side_.scale) std::copy_n(side_.scale + begin_, count_, scales.values);
   }
 
   int count() const { return count_; }
-  int64_t depth() const { return paired_ ? ceil_div(width_, 2) : width_; }
-  const ChunkedRows& rows() const { return rows_; }
+  bool paired() const { return kHasPairedProducts && paired_; }
 
-  // Writes the points as columns, [panel][round_up(depth, 4)][kPanel], padded with zeros.
-  void transpose_into(float* panels) const {
-    const int64_t padded_depth = round_up(depth(), 4);
-    for (int j = count_; j < round_up(count_, kLanes); ++j) {
-      for (int64_t k = 0; k < padded_depth; k += kLanes) store(rows_.at(j, k), Floats{});
+  // Paired, element k of a point holds coordinates k and k + depth().
+  int64_t depth() const { return paired() ? ceil_div(width_, 2) : width_; }
+
+  // The depth of a product that sums over these points. Paired, row p holds points p and
+  // p + summed_count().
+  int summed_count() const { return paired() ? (count_ + 1) / 2 : count_; }
+
+  // Writes some elements of some points as rows of `stage`, padded with zeros to whole vectors.
+  // Adds their squares to any `norms`.
+  template <bool Prefetch = false>
+  void write_rows(Run points, Run elements, float* stage, Line* norms) const {
+    for (int i = 0; i < points.count; ++i) {
+      float* const row = stage + i * kStageStride;
+      const auto put = [row](int k, Floats values) { store(row + k, values); };
+      paired() ? read_pairs(points.begin + i, elements, put)
+               : read_floats<Prefetch>(points.begin + i, elements, put);
+      if (norms) (*norms)[points.begin + i] += sum_of_squares(row, elements.count);
     }
-    for (int j = 0; j < round_up(count_, kLanes); j += 4) {
-      float* panel = panels + j / kPanel * padded_depth * kPanel + j % kPanel;
-      for (int64_t k = 0; k < padded_depth; k += 4) {
-        transpose_four(rows_.at(j, k), kChunkStride, panel + k * kPanel, kPanel);
+  }
+
+  // B[k, j] is element k of point j.
+  void write_columns(Run points, Run elements, const PackedPanels& b, float* stage,
+                     Line* norms) const {
+    for (int j = 0; j < round_up(points.count, kLanes); j += 4) {
+      const int count = std::clamp(points.count - j, 0, 4);
+      write_rows<true>({points.begin + j, count}, elements, stage, norms);
+      for (int i = count; i < 4; ++i) {
+        std::fill_n(stage + i * kStageStride, round_up(elements.count, 4), 0.0f);
+      }
+      float* const panel = b.at(0, j);
+      for (int k = 0; k < elements.count; k += 4) {
+        transpose_four(stage + k, kStageStride, panel + k * kPanel, kPanel);
       }
     }
   }
 
-  // The rows of the product that sums over these points. If they are paired, row p holds points
-  // p and p + summed_count().
-  int summed_count() const { return paired_ ? (count_ + 1) / 2 : count_; }
-  const ChunkedRows& summed_rows() const { return paired_ ? stacked_ : rows_; }
-
-  void stack_pairs() const {
-    const BFloat16* points = side_.points.as<BFloat16>() + begin_ * width_;
-    const int half = summed_count();
-    for (int p = 0; p < half; ++p) {
-      for (int64_t k = 0; k < width_; k += kLanes) {
-        const Floats low = load_within(points + p * width_, k, width_);
-        const Floats high =
-            p + half < count_ ? load_within(points + (p + half) * width_, k, width_) : Floats{};
-        store(stacked_.at(p, k), (Floats)round_to_pairs(low, high));
-      }
+  // B[p, k] is coordinate k of row p, of the `summed_count` rows.
+  void write_summed(Run rows, Run coordinates, const PackedPanels b) const {
+    for (int p = 0; p < rows.count; ++p) {
+      const auto put = [=](int k, Floats values) { store(b.at(p, k), values); };
+      paired() ? read_stacked(rows.begin + p, coordinates, put)
+               : read_floats<true>(rows.begin + p, coordinates, put);
     }
   }
 
-  Line norms, scales;
+  // These coordinates of a band of points, from `first` on.
+  Upcoming upcoming(int first, Run coordinates) const {
+    if (first >= count_) return {};
+    return {address(first, coordinates.begin), width_ * item_size(), 64,
+            (coordinates.count * item_size() + 63) / 64};
+  }
+
+  Line scales;
 
  private:
-  static constexpr int kAhead = 2048;  // bytes; the CPU's own prefetcher stops at each page
+  static constexpr int kPointsAhead = 6;
 
-  template <class T>
-  void pack_floats(const T* points, const float* centre) {
-    const int64_t width = width_;
-    for (int i = 0; i < count_; ++i) {
-      const T* const point = points + (begin_ + i) * width;
-      const float scale = scales[i];
-      Floats squares = {};
-      for (int64_t chunk = 0; chunk < width; chunk += kChunk) {
-        const int size = std::min<int64_t>(kChunk, width - chunk);
-        float* const target = rows_.at(i, chunk);
-        const auto put = [&](int k, Floats values) {
-          values = (values - load(centre + chunk + k)) * scale;
-          squares = multiply_add(values, values, squares);
-          store(target + k, values);
-        };
-        int k = 0;
-        for (; k + kLanes <= size; k += kLanes) {
-          __builtin_prefetch(point + chunk + k + kAhead / sizeof(T));
-          put(k, load(point + chunk + k));
-        }
-        if (k < size) put(k, load(point + chunk + k, size - k));
+  int item_size() const { return side_.points.dtype == Dtype::kFloat32 ? 4 : 2; }
+
+  const char* address(int i, int64_t k) const {
+    return static_cast<const char*>(side_.points.data) + ((begin_ + i) * width_ + k) * item_size();
+  }
+
+  template <bool Prefetch, class Put>
+  FASTGSSL_INLINE void read_floats(int i, Run coordinates, const Put& put) const {
+    const float *const centre = centre_ + coordinates.begin, scale = scales[i];
+    const int count = coordinates.count;
+    visit(side_.points, [=](auto* points) {
+      const auto* const point = points + (begin_ + i) * width_ + coordinates.begin;
+      const auto* const ahead = point + (Prefetch ? kPointsAhead * width_ : 0);
+      int k = 0;
+#pragma GCC unroll 2
+      for (; k + kLanes <= count; k += kLanes) {
+        if (Prefetch) __builtin_prefetch(ahead + k);
+        put(k, (load(point + k) - load(centre + k)) * scale);
       }
-      set_norm(i, squares);
+      if (k < count) put(k, (load(point + k, count - k) - load(centre + k)) * scale);
+    });
+  }
+
+  template <class Put>
+  FASTGSSL_INLINE void read_pairs(int i, Run elements, const Put& put) const {
+    const BFloat16* const point = side_.points.as<BFloat16>() + (begin_ + i) * width_;
+    const int64_t half = depth(), width = width_;
+    for (int k = 0; k < elements.count; k += kLanes) {
+      const Floats low = load_within(point, elements.begin + k, half);
+      put(k, (Floats)round_to_pairs(low, load_within(point, elements.begin + k + half, width)));
     }
   }
 
-  // Element k of a row holds coordinates k and k + depth().
-  void pack_pairs(const BFloat16* points) {
-    const int64_t half = depth();
-    for (int i = 0; i < count_; ++i) {
-      const BFloat16* point = points + (begin_ + i) * width_;
-      Floats squares = {};
-      for (int64_t k = 0; k < half; k += kLanes) {
-        const Floats low = load_within(point, k, half), high = load_within(point, k + half, width_);
-        squares += multiply_add(low, low, high * high);
-        store(rows_.at(i, k), (Floats)round_to_pairs(low, high));
-      }
-      set_norm(i, squares);
+  template <class Put>
+  FASTGSSL_INLINE void read_stacked(int p, Run coordinates, const Put& put) const {
+    const BFloat16* const point = side_.points.as<BFloat16>() + (begin_ + p) * width_;
+    const int64_t half = summed_count(), width = width_;
+    const bool has_partner = p + half < count_;
+    for (int k = 0; k < coordinates.count; k += kLanes) {
+      const int64_t at = coordinates.begin + k;
+      const Floats high = has_partner ? load_within(point + half * width, at, width) : Floats{};
+      put(k, (Floats)round_to_pairs(load_within(point, at, width), high));
     }
   }
 
-  void set_norm(int i, Floats squares) {
-    const float norm = sum_lanes(squares);
-    norms[i] = norm + (norm - norm);
+  float sum_of_squares(const float* row, int count) const {
+    Floats squares = {};
+    for (int k = 0; k < count; k += kLanes) {
+      const Floats values = load(row + k);
+      squares = paired() ? multiply_add_pairs((Words)values, (Words)values, squares)
+                         : multiply_add(values, values, squares);
+    }
+    return sum_lanes(squares);
   }
 
   const Side side_;
   const int64_t width_;
-  ChunkedRows rows_, stacked_;
+  const float* const centre_;
   int64_t begin_ = 0;
   int count_ = 0;
   bool paired_ = false;

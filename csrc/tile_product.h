@@ -1,5 +1,6 @@
 // The matrix product of the tile loop, C = A B or C += A B. A block of C stays in registers while
-// elements of A are broadcast and rows of B are loaded.
+// elements of A are broadcast and rows of B are loaded. B is packed, and stays in the level-2
+// cache. A and C pass by once, a few rows at a time, and may come from any distance.
 #pragma once
 
 #include <algorithm>
@@ -15,23 +16,42 @@ constexpr int kBlockRows = 6;
 constexpr int kBlockVectors = kRegisters / 8;
 constexpr int kPanel = kBlockVectors * kLanes;
 
-// A[i, k] is at i * RowStep + k * DepthStep, and row k of a panel of B is at k * PanelStride.
-// Both are read in whole blocks, so they need padding, though it may hold anything.
-template <int RowStep, int DepthStep, int PanelStride>
-struct Operands {
-  const float* a;
-  const float* b;
-  int64_t next_panel;  // from one panel of kPanel columns of B to the next
-  int depth;
-  bool paired;  // each element is two bfloat16, consecutive in depth
+// kBlockRows rows of A. All are read, so they need padding, though it may hold anything.
+template <bool Transposed>
+struct Band {
+  const float* data;
+  int64_t stride;
+
+  FASTGSSL_INLINE int64_t row_step() const { return Transposed ? 1 : stride; }
+  FASTGSSL_INLINE int64_t depth_step() const { return Transposed ? stride : 1; }
 };
 
-// No element outside `rows` and `columns` is touched.
+// B, as [panel][depth][kPanel]. The last panel is padded to whole vectors.
+struct PackedPanels {
+  float* data;
+  int depth, columns;
+  bool paired;  // each element of A and B is two bfloat16
+
+  int64_t panel_size() const { return round_up(depth, 4) * kPanel; }
+  float* at(int k, int j) const {
+    return data + unsigned(j) / kPanel * panel_size() + k * kPanel + unsigned(j) % kPanel;
+  }
+};
+
+// Up to kBlockRows rows of C. No element outside them, or past B's columns, is touched.
 struct Target {
   float* data;
   int64_t stride;
-  int rows, columns;
+  int rows;
   bool add;
+};
+
+// Cache lines that the next product reads, and this one fetches as it goes: `count` groups of
+// kBlockRows. Both steps are in bytes.
+struct Upcoming {
+  const void* data = nullptr;
+  int64_t across = 0, along = 0;  // from line to line in a group, and from group to group
+  int count = 0;
 };
 
 namespace detail {
@@ -43,11 +63,12 @@ FASTGSSL_INLINE Floats multiply_add_element(const float* a, Floats b, Floats sum
 }
 
 // For a block that sticks out of C.
-__attribute__((noinline)) inline void write_edge(const float* block, int vectors, const Target& c) {
+__attribute__((noinline)) inline void write_edge(const float* block, int vectors, int columns,
+                                                 const Target& c) {
   for (int i = 0; i < c.rows; ++i) {
-    for (int j = 0; j < c.columns; j += kLanes) {
+    for (int j = 0; j < columns; j += kLanes) {
       float* target = c.data + i * c.stride + j;
-      const int count = std::min(kLanes, c.columns - j);
+      const int count = std::min(kLanes, columns - j);
       const Floats sums = load(block + i * vectors * kLanes + j);
       if (count == kLanes) {
         store(target, c.add ? load(target) + sums : sums);
@@ -62,68 +83,87 @@ __attribute__((noinline)) inline void write_edge(const float* block, int vectors
   _Pragma("GCC unroll 6") for (int i = 0; i < kBlockRows; ++i) \
       _Pragma("GCC unroll 4") for (int v = 0; v < Vectors; ++v)
 
-template <int Vectors, bool Paired, int RowStep, int DepthStep, int PanelStride>
-__attribute__((noinline)) void multiply_panel(const float* a, const float* b, int depth, Target c) {
-  for (; c.rows > 0; c.rows -= kBlockRows, c.data += kBlockRows * c.stride) {
-    const bool whole = c.rows >= kBlockRows && c.columns == Vectors * kLanes;
-    if (c.rows >= kBlockRows) {
-      FASTGSSL_EACH_SUM __builtin_prefetch(c.data + i * c.stride + v * kLanes, 1);
-    }
-    Floats sums[kBlockRows][Vectors];
-    FASTGSSL_EACH_SUM sums[i][v] = Floats{};
-    const float *column = a, *row = b, *end = b + depth * PanelStride;
+template <int Vectors, bool Paired, bool Whole, bool Transposed>
+FASTGSSL_INLINE void multiply_block(Band<Transposed> a, const float* b, int depth, int columns,
+                                    const Target& c) {
+  if (Whole) {
+    FASTGSSL_EACH_SUM __builtin_prefetch(c.data + i * c.stride + v * kLanes + kLanes - 1, 1);
+  }
+  Floats sums[kBlockRows][Vectors];
+  FASTGSSL_EACH_SUM sums[i][v] = Floats{};
+  const float *column = a.data, *end = b + depth * kPanel;
 #pragma GCC unroll 4
-    for (; row != end; row += PanelStride, column += DepthStep) {
+  for (; b != end; b += kPanel, column += a.depth_step()) {
 #pragma GCC unroll 6
-      for (int i = 0; i < kBlockRows; ++i) {
+    for (int i = 0; i < kBlockRows; ++i) {
 #pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v) {
-          const Floats b_row = load(row + v * kLanes);
-          sums[i][v] = multiply_add_element<Paired>(column + i * RowStep, b_row, sums[i][v]);
-        }
-#if defined(FASTGSSL_NEON)
-        if (i % 3 == 2) asm volatile("");  // or GCC loads all six elements early, and spills sums
-#endif
+      for (int v = 0; v < Vectors; ++v) {
+        const Floats b_row = load(b + v * kLanes);
+        sums[i][v] = multiply_add_element<Paired>(column + i * a.row_step(), b_row, sums[i][v]);
       }
+#if defined(FASTGSSL_NEON)
+      if (i % 3 == 2) asm volatile("");  // or GCC loads all six elements early, and spills sums
+#endif
     }
-    a += kBlockRows * RowStep;
-    if (whole && c.add) {
+  }
+  if (Whole) {
+    if (c.add) {
       FASTGSSL_EACH_SUM sums[i][v] += load(c.data + i * c.stride + v * kLanes);
     }
-    if (whole) {
-      FASTGSSL_EACH_SUM store(c.data + i * c.stride + v * kLanes, sums[i][v]);
-    } else {
-      alignas(64) float block[kBlockRows * Vectors * kLanes];
-      FASTGSSL_EACH_SUM store(block + (i * Vectors + v) * kLanes, sums[i][v]);
-      write_edge(block, Vectors,
-                 {c.data, c.stride, std::min(c.rows, kBlockRows), c.columns, c.add});
-    }
+    FASTGSSL_EACH_SUM store(c.data + i * c.stride + v * kLanes, sums[i][v]);
+  } else {
+    alignas(64) float block[kBlockRows * Vectors * kLanes];
+    FASTGSSL_EACH_SUM store(block + (i * Vectors + v) * kLanes, sums[i][v]);
+    write_edge(block, Vectors, columns, c);
   }
 }
 
 #undef FASTGSSL_EACH_SUM
 
 // Takes the narrowest block that covers the panel.
-template <int Vectors, int... Steps>
-void multiply_fitting_panel(const Operands<Steps...>& in, const Target& c) {
+template <int Vectors, bool Paired, bool Transposed>
+__attribute__((noinline)) void multiply_edge(Band<Transposed> a, const float* b, int depth,
+                                             int columns, const Target& c) {
   if constexpr (Vectors > 1) {
-    if (c.columns <= (Vectors - 1) * kLanes) return multiply_fitting_panel<Vectors - 1>(in, c);
+    if (columns <= (Vectors - 1) * kLanes) {
+      return multiply_edge<Vectors - 1, Paired>(a, b, depth, columns, c);
+    }
   }
-  if constexpr (kHasPairedProducts) {
-    if (in.paired) return multiply_panel<Vectors, true, Steps...>(in.a, in.b, in.depth, c);
+  multiply_block<Vectors, Paired, false>(a, b, depth, columns, c);
+}
+
+template <bool Paired, bool Transposed>
+__attribute__((noinline)) void multiply_band(Band<Transposed> a, const PackedPanels& b,
+                                             const Target& c, const Upcoming& next) {
+  const int depth = b.depth, whole = c.rows == kBlockRows ? b.columns / kPanel : 0;
+  const int64_t panel_size = b.panel_size();
+  const float* panel = b.data;
+  Target block{c.data, c.stride, c.rows, c.add};
+  const char* ahead = static_cast<const char*>(next.data);
+  const int64_t across = next.across, along = next.along;
+  const int share = whole ? (next.count + whole - 1) / whole : 0;
+  for (int p = 0, left = next.count; p < whole; ++p, panel += panel_size, block.data += kPanel) {
+    for (int n = std::min(share, left); n > 0; --n, --left, ahead += along) {
+#pragma GCC unroll 6
+      for (int i = 0; i < kBlockRows; ++i) __builtin_prefetch(ahead + i * across, 0, 2);
+    }
+    multiply_block<kBlockVectors, Paired, true>(a, panel, depth, kPanel, block);
   }
-  multiply_panel<Vectors, false, Steps...>(in.a, in.b, in.depth, c);
+  for (int j = whole * kPanel; j < b.columns; j += kPanel, panel += panel_size) {
+    multiply_edge<kBlockVectors, Paired>(a, panel, depth, std::min(kPanel, b.columns - j),
+                                         {c.data + j, c.stride, c.rows, c.add});
+  }
 }
 
 }  // namespace detail
 
-// A panel of B stays in the nearest cache while all of A passes by.
-template <int... Steps>
-void multiply(Operands<Steps...> in, const Target& c) {
-  for (int j = 0; j < c.columns; j += kPanel, in.b += in.next_panel) {
-    const Target panel{c.data + j, c.stride, c.rows, std::min(kPanel, c.columns - j), c.add};
-    detail::multiply_fitting_panel<kBlockVectors>(in, panel);
+template <bool Transposed>
+FASTGSSL_INLINE void multiply(Band<Transposed> a, const PackedPanels& b, const Target& c,
+                              const Upcoming& next) {
+  if constexpr (kHasPairedProducts) {
+    if (b.paired) return detail::multiply_band<true>(a, b, c, next);
   }
+  detail::multiply_band<false>(a, b, c, next);
 }
 
 }  // namespace fastgssl

@@ -153,15 +153,15 @@ class Search {
     if (tile.diagonal && k_ < tile.rows.count - 1) seed_thresholds(tile);
     const Keys keys(tile, metric_, -error_);
     const float* const thresholds = neighbours_.thresholds();
-    Line column_thresholds;
-    column_thresholds.fill(-kInfinity);
+    Line column_thresholds = tile.columns.filled(-kInfinity);
+    const int most_in_row = ceil_div(tile.columns.count, 64);
     for (int i = 0; i < tile.rows.count;) {
       if (!tile.diagonal) {
         std::copy_n(thresholds + tile.columns.begin, tile.columns.count, column_thresholds.values);
       }
       Hits hits[kMostHits];
       int count = 0;
-      for (; i < tile.rows.count && count + kTile / 64 <= kMostHits; ++i) {
+      for (; i < tile.rows.count && count + most_in_row <= kMostHits; ++i) {
         const Floats threshold = splat(thresholds[tile.rows.begin + i]);
         for (int first = 0; first < tile.columns.count; first += 64) {
           const uint64_t columns = filter(tile, keys, i, first, threshold, column_thresholds);
@@ -266,8 +266,9 @@ class Search {
 // There are fewer than 2^32 points.
 void top_k(AnyFloat x, const int64_t* offsets, int64_t segments, int64_t points, int64_t width,
            int64_t k, Metric metric, int64_t* rows, float* scores) {
-  const TileLoop loop({x}, {x}, {points, points, width, true, segments, offsets},
-                      metric == Metric::kEuclidean ? Geometry::kDifferences : Geometry::kProducts);
+  const Geometry geometry =
+      metric == Metric::kEuclidean ? Geometry::kDifferences : Geometry::kProductsAndNorms;
+  const TileLoop loop({x}, {x}, {points, points, width, true, segments, offsets}, geometry);
   const Neighbours neighbours(rows, points, k);
   loop.run(Search(loop, neighbours, k, metric));
   const int64_t run = ceil_div(4096, k);

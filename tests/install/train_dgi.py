@@ -56,7 +56,7 @@ def main(backend):
         "torch": torch.__version__,
         "package": str(package),
         "instruction_sets": cpp.supported_instruction_sets(),
-        "torch_threads": library._torch_parallel_for() != 0,
+        "torch_threads": library._torch_function("torch_parallel_for") != 0,
         "losses": [losses[0], losses[-1]],
     }
 

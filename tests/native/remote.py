@@ -53,8 +53,8 @@ class RemoteLibrary:
         path, symbol = self.library._path(self.name), f"fastgssl_{kernel}"
         signature = self.server.ask(path, f"{symbol}_signature")
 
-        def call(arguments):
-            tensors, slot = [], 1
+        def call(arguments, plan):
+            tensors, slot = [], 3
             for letter, argument in zip(signature, arguments, strict=True):
                 if letter in self.library._POINTERS and argument is not None and argument.numel():
                     tensors.append((slot, argument))
@@ -63,7 +63,7 @@ class RemoteLibrary:
             def run(slots):
                 return int(self.server.ask(path, symbol, slots, tensors))
 
-            self.library.Kernel(kernel, signature, run)(arguments)
+            self.library.Kernel(kernel, signature, run)(arguments, plan)
 
         return call
 

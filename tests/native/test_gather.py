@@ -19,10 +19,19 @@ SEED = torch.tensor(0x1234_5678_9ABC_DEF0)
 both_indices = pytest.mark.parametrize("index", [torch.int32, torch.int64], ids=["32", "64"])
 
 
+def widened(argument):
+    if isinstance(argument, tuple):
+        return type(argument)(*map(widened, argument))
+    return (
+        argument.double()
+        if torch.is_tensor(argument) and argument.is_floating_point()
+        else argument
+    )
+
+
 def agree(name, *arguments):
     """Holds a primitive's results to the oracle's, and returns them."""
-    wide = [a.double() if torch.is_tensor(a) and a.is_floating_point() else a for a in arguments]
-    results = getattr(cpp, name)(*arguments), getattr(oracle, name)(*wide)
+    results = getattr(cpp, name)(*arguments), getattr(oracle, name)(*map(widened, arguments))
     ours, exact = ((r,) if torch.is_tensor(r) else r for r in results)
     for actual, expected in zip(ours, exact, strict=True):
         if actual.is_floating_point():

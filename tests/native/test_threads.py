@@ -60,7 +60,7 @@ def test_calls_from_several_threads_at_once(set_threads):
 
 
 def test_torchs_own_threads_are_used():
-    assert library._torch_parallel_for() != 0
+    assert library._torch_function("torch_parallel_for") != 0
 
 
 def test_a_torch_without_the_parallel_loop_gives_the_same_bits(set_threads):
@@ -70,7 +70,7 @@ def test_a_torch_without_the_parallel_loop_gives_the_same_bits(set_threads):
     try:
         assert_same_bits(everything(), expected)
     finally:
-        loaded._attach(library._torch_parallel_for(), main)
+        loaded._attach(library._torch_function("torch_parallel_for"), main)
 
 
 class Runs(torch.utils.data.Dataset):

@@ -6,6 +6,9 @@ import torch
 from fastgssl.backends import cpp
 from fastgssl.backends.cpp.library import call
 from fastgssl.backends.cpp.peak import multiply_add_rate
+from fastgssl.backends.plans import Plan
+from fastgssl.backends.primitives.contrast import Logits, Outcome, Side
+from fastgssl.backends.primitives.softplus import Scaling, Targets
 from tests.contract.targets import CPP, on
 from tests.contract.tolerance import assert_close
 from tests.native.test_gather import agree
@@ -13,23 +16,21 @@ from tests.native.test_gather import agree
 pytestmark = [on(*CPP), pytest.mark.usefixtures("backend")]
 
 # Each count of vectors in a last panel at 4, 8 and 16 lanes, and chunks of floats and of pairs.
-WIDTHS = (0, 1, 2, 7, 12, 16, 31, 33, 50, 64, 127, 128, 129, 257, 300)
+WIDTHS = (0, 1, 2, 7, 12, 16, 31, 33, 50, 64, 127, 128, 129, 257, 300, 530)
 NARROW, WIDE = torch.tensor([0.4, 2.0]), torch.tensor([5.0, 9.0])
 
 
-def numbers(count):
-    return torch.arange(count, dtype=torch.int32)
+ONE = torch.ones(())
+TILES = Plan(True, 2**20, spare=2**30)
 
 
 def calls(x, y):
     """The name and arguments of every primitive that updates both sides, on these points."""
     n, m = len(x), len(y)
     x_scale, y_scale = torch.rand(n) / (1 + x.shape[1]) ** 0.5, torch.rand(m)
-    pairs = x, y, x_scale, y_scale, numbers(n), numbers(m)
-    rows, columns = (torch.rand(n), torch.randn(n)), (torch.rand(m), torch.randn(m))
-    yield "logsumexp", *pairs, False, True
-    yield "logsumexp_backward", *pairs, False, *rows, *columns, True, True
-    yield "softplus_sum", x, y, torch.randint(m, (n,)), x_scale, x_scale / m, True, True
+    targets = Targets(torch.randint(m, (n,)), x_scale, x_scale / m)
+    yield "softplus_rows", x, y, None, targets, True, True
+    yield "softplus_rows", x, y, Scaling(x_scale, y_scale, -ONE), targets, True, True
     yield "kernel_sum", x[None], y[None], "energy", WIDE, True, True
     yield "kernel_backward", x[:, None], y[:, None], "energy", WIDE, torch.randn(n, m), True, True
 
@@ -37,14 +38,14 @@ def calls(x, y):
 @pytest.mark.parametrize("threads", [1, 2, 3, 7, 64])
 def test_every_pair_is_visited_once(threads, set_threads):
     set_threads(threads)
+    logits = Logits(None, 1.0, False, False)
     for n, m in [(1, 1), (65, 64), (2500, 2111), (9, 30_001), (30_001, 9), (500, 4000)]:
-        x, y = torch.zeros(n, 1), torch.zeros(m, 1)
-        sums = cpp.logsumexp(x, y, torch.ones(n), torch.ones(m), None, None, True, True)
-        assert (sums[1].unique().tolist(), sums[3].unique().tolist()) == ([m], [n])
-    for n in (2, 193, 700, 4501):
-        x = torch.zeros(n, 1)
-        sums = cpp.logsumexp(x, None, torch.ones(n), None, numbers(n), None, True, False)
-        assert sums[1].unique().tolist() == [n - 1]
+        x, y, outcome = Side(torch.zeros(n, 1)), Side(torch.zeros(m, 1)), Outcome("parts", True)
+        sums = cpp.contrast(x, y, logits, outcome, TILES, 0)[1][2]
+        assert (sums[:n].unique().tolist(), sums[n:].unique().tolist()) == ([m], [n])
+    for n in (2, 193, 700, 4701):
+        sums = cpp.contrast(Side(torch.zeros(n, 1)), None, logits, Outcome("parts"), TILES, 0)[1][2]
+        assert sums.unique().tolist() == [n - 1]
 
 
 @pytest.mark.parametrize(("n", "m"), [(21, 1500), (1500, 21), (390, 801)])

@@ -3,6 +3,7 @@
 import torch
 
 from fastgssl.backends.cpp.bank import bank_gather
+from fastgssl.backends.cpp.contrast import contrast, contrast_backward
 from fastgssl.backends.cpp.distances import (
     kernel_backward,
     kernel_blocks,
@@ -15,12 +16,11 @@ from fastgssl.backends.cpp.library import (
     instruction_set,
     supported_instruction_sets,
 )
-from fastgssl.backends.cpp.pairwise import logsumexp, logsumexp_backward, softplus_sum, top_k
+from fastgssl.backends.cpp.pairwise import softplus_rows, top_k
 from fastgssl.backends.cpp.products import products, products_backward
 from fastgssl.backends.cpp.rows import (
     bias_prelu,
     bias_prelu_backward,
-    finish_gradient,
     row_softplus,
 )
 from fastgssl.backends.cpp.sampling import keep_mask, sample_neighbours, walks
@@ -34,22 +34,21 @@ __all__ = [
     "bias_prelu_backward",
     "blas_is_slow",
     "build_csr",
+    "contrast",
+    "contrast_backward",
     "edge_dot",
     "edit_csr",
-    "finish_gradient",
     "instruction_set",
     "keep_mask",
     "kernel_backward",
     "kernel_blocks",
     "kernel_matrix",
     "kernel_sum",
-    "logsumexp",
-    "logsumexp_backward",
     "products",
     "products_backward",
     "row_softplus",
     "sample_neighbours",
-    "softplus_sum",
+    "softplus_rows",
     "spmm",
     "spmm_extreme",
     "supported_instruction_sets",

@@ -5,16 +5,23 @@ from torch import Tensor
 
 from fastgssl.backends.cpp.library import call
 from fastgssl.backends.cpp.pairwise import zero_gradient
+from fastgssl.backends.plans import Plan, plan_for
 from fastgssl.backends.primitives.distances import near
 
 _KERNELS = ("rbf", "laplacian", "energy")  # in the order of the kernels' enum
 
 
 def _launch(
-    name: str, x: Tensor, y: Tensor, kernel: str, bandwidths: Tensor, *arguments: object
+    name: str,
+    x: Tensor,
+    y: Tensor,
+    kernel: str,
+    bandwidths: Tensor,
+    *arguments: object,
+    plan: Plan | None = None,
 ) -> None:
     form = _KERNELS.index(kernel), bandwidths, bandwidths.numel(), near(x.shape[-1])
-    call(name, x, y, *form, *arguments)
+    call(name, x, y, *form, *arguments, plan=plan or plan_for("distances", x, y))
 
 
 def kernel_sum(
@@ -50,9 +57,21 @@ def kernel_backward(
     weights: Tensor,
     need_x: bool,
     need_y: bool,
+    plan: Plan | None = None,
 ) -> tuple[Tensor, Tensor]:
     others = x if y is None else y
     result = zero_gradient(x, need_x, bandwidths), zero_gradient(y, need_y, bandwidths)
     sizes = *x.shape[:2], *others.shape
-    _launch("kernel_backward", x, others, kernel, bandwidths, *sizes, y is None, weights, *result)
+    _launch(
+        "kernel_backward",
+        x,
+        others,
+        kernel,
+        bandwidths,
+        *sizes,
+        y is None,
+        weights,
+        *result,
+        plan=plan,
+    )
     return result

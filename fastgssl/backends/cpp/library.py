@@ -17,6 +17,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastgssl.backends.plans import Plan
+
 INSTRUCTION_SETS = ("avx512bf16", "avx512", "avx2", "portable")
 
 # For each letter of a signature, the dtypes that it admits and the slots that follow the address.
@@ -26,10 +28,14 @@ _POINTERS: dict[str, dict[torch.dtype, tuple[int, ...]]] = {
     "i": {torch.int32: ()},
     "l": {torch.int64: ()},
     "b": {torch.bool: ()},
+    "u": {torch.uint8: ()},
     "F": {torch.float32: (0,), torch.bfloat16: (1,), torch.float16: (2,)},
     "I": {torch.int32: (3,), torch.int64: (4,)},
 }
 _SLOT_FORMATS = {"F": "qq", "I": "qq", "r": "d"}
+_ROOM_A_THREAD = 600_000  # the least scratch memory of the tile loop
+_FEWEST_THREADS = 8  # that no budget takes away
+_UNLIMITED = Plan(True, 0, spare=2**40)
 _PYTHON_FUNCTIONS = (
     "PyEval_SaveThread",
     "PyEval_RestoreThread",
@@ -54,10 +60,11 @@ class Kernel:
         self.name, self._run = name, run
         self._admitted = [_POINTERS.get(letter) for letter in signature]
         formats = "".join(_SLOT_FORMATS.get(letter, "q") for letter in signature)
-        self._pack = struct.Struct(f"q{formats}").pack
+        self._pack = struct.Struct(f"qqq{formats}").pack
 
-    def slots(self, arguments: tuple[Any, ...]) -> bytes:
-        slots = [torch.get_num_threads()]
+    def slots(self, arguments: tuple[Any, ...], plan: Plan) -> bytes:
+        threads = min(torch.get_num_threads(), max(_FEWEST_THREADS, plan.spare // _ROOM_A_THREAD))
+        slots = [threads, plan.spare, not plan.tiles]
         for dtypes, argument in zip(self._admitted, arguments, strict=True):
             if dtypes is None:
                 slots.append(argument)
@@ -77,8 +84,8 @@ class Kernel:
             f" dtype in {dtypes}, got {got.dtype} on {got.device} with strides {got.stride()}"
         )
 
-    def __call__(self, arguments: tuple[Any, ...]) -> None:
-        if status := self._run(self.slots(arguments)):
+    def __call__(self, arguments: tuple[Any, ...], plan: Plan) -> None:
+        if status := self._run(self.slots(arguments, plan)):
             error, reason = _FAILURES[status]
             raise error(f"the {self.name} kernel {reason}")
 
@@ -90,13 +97,14 @@ class _Library(dict[str, Kernel]):
         self.name = name
         # A PyDLL keeps the GIL. Kernels release it themselves, and take it back to see Ctrl-C.
         self._handle = ctypes.PyDLL(str(_path(name)))
-        self._attach(_torch_parallel_for(), threading.main_thread().ident)
+        self._attach(_torch_function("torch_parallel_for"), threading.main_thread().ident)
         os.register_at_fork(after_in_child=lambda: self._attach(0, threading.get_ident()))
 
     def _attach(self, parallel_for: int, main_thread: int | None) -> None:
         """Fill in `Host` of `csrc/runtime.cpp`. With no `parallel_for`, it starts threads."""
         python = [_address(ctypes.pythonapi[name]) for name in _PYTHON_FUNCTIONS]
-        self._handle.fastgssl_attach(struct.pack("6P", parallel_for, *python, main_thread))
+        sgemm = parallel_for and _torch_function("sgemm_")  # it shares the loop's threads
+        self._handle.fastgssl_attach(struct.pack("7P", parallel_for, sgemm, *python, main_thread))
 
     def __missing__(self, name: str) -> Kernel:
         describe = self._handle[f"fastgssl_{name}_signature"]
@@ -105,9 +113,12 @@ class _Library(dict[str, Kernel]):
         return self.setdefault(name, Kernel(name, describe().decode(), run))
 
 
-def call(name: str, *arguments: Any) -> None:
-    """Run kernel `name`. Tensors become pointers, None a null pointer, and numbers stay."""
-    (_best() if _chosen is None else _chosen)[name](arguments)
+def call(name: str, *arguments: Any, plan: Plan = _UNLIMITED) -> None:
+    """Run kernel `name`. Tensors become pointers, None a null pointer, and numbers stay.
+
+    A kernel on the tile loop follows the `plan`, whose spare bytes also bound its threads.
+    """
+    (_best() if _chosen is None else _chosen)[name](arguments, plan)
 
 
 def instruction_set() -> str:
@@ -182,9 +193,9 @@ def _address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-def _torch_parallel_for() -> int:
-    """The address of torch's parallel loop, or 0. A handle also sees what its library links to."""
+def _torch_function(name: str) -> int:
+    """The address of a function of torch, or 0. A handle also sees what its library links to."""
     try:
-        return _address(ctypes.CDLL(torch._C.__file__).torch_parallel_for)
+        return _address(ctypes.CDLL(torch._C.__file__)[name])
     except (AttributeError, OSError):
         return 0

@@ -28,21 +28,3 @@ def bias_prelu_backward(
     result = torch.empty_like(x), torch.empty_like(bias), torch.empty_like(slope)
     call("bias_prelu_backward", x, bias, slope, upstream, *result, *x.shape)
     return result
-
-
-def finish_gradient(
-    x: Tensor,
-    scale: Tensor,
-    gradient: Tensor,
-    others: Tensor,
-    other_scale: Tensor,
-    pull: Tensor,
-    start: int,
-    shift: int,
-    root: Tensor | None,
-    peak: Tensor,
-) -> tuple[Tensor, Tensor]:
-    result = torch.empty_like(x), torch.empty_like(scale)
-    positives = others, other_scale, others.shape[0], pull, pull.shape[0], start, shift
-    call("finish_gradient", x, scale, gradient, *positives, root, peak, *result, *x.shape)
-    return result

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from fastgssl.backends.cpp.library import call
 from fastgssl.backends.cpp.pairwise import zero_gradient
+from fastgssl.backends.plans import plan_for
 
 
 def bank_sweep(
@@ -11,5 +12,6 @@ def bank_sweep(
 ) -> tuple[Tensor, Tensor]:
     queries = query.shape[0]
     result = query.new_empty(queries), zero_gradient(query, need_grad, query)
-    call("bank_sweep", query, bank, exclude, offset, queries, *bank.shape, *result)
+    plan = plan_for("sum", query, bank)
+    call("bank_sweep", query, bank, exclude, offset, queries, *bank.shape, *result, plan=plan)
     return result

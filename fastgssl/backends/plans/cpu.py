@@ -1,9 +1,16 @@
 """The plans of a CPU."""
 
+import torch
+
 from fastgssl.backends.plans.problem import SOFTMAX_STEPS, Plan, Problem
 
 _STRIP = 2**20  # pairs that stay in the last-level cache
-_TILE = 192  # kept pairs are padded to whole tiles
+_CELL = 192  # kept pairs are padded to whole squares of this side
+
+
+def holds_only_gradients(problem: Problem) -> bool:
+    """Whether C++ forms the gradients in forward, with no copy of the rows. It has no float64."""
+    return problem.step == "scalar_softmax" and problem.dtype != torch.float64
 
 
 def choose(problem: Problem, spare: int) -> Plan:
@@ -11,8 +18,8 @@ def choose(problem: Problem, spare: int) -> Plan:
     strip = max(problem.columns, min(_STRIP, spare // (4 * problem.itemsize)))
     if problem.step not in SOFTMAX_STEPS:
         return Plan(True, strip)
-    room = max(0, spare - 2 * strip * problem.itemsize)
-    whole = (problem.rows + _TILE) * (problem.columns + _TILE) * problem.itemsize
-    if problem.step == "row_softmax" and whole > room:
+    if holds_only_gradients(problem) or problem.step == "row_softmax":
         return Plan(True, strip, "gradients", problem.input_elements * problem.itemsize)
+    room = max(0, spare - 2 * strip * problem.itemsize)
+    whole = (problem.rows + _CELL) * (problem.columns + _CELL) * problem.itemsize
     return Plan(True, strip, "pairs", min(whole, room))
