@@ -8,33 +8,41 @@ from torch import nn
 from fastgssl.train.distributed.processes import Processes
 from fastgssl.train.step import Steps
 
-_MOST_STEPS = 32
-_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+# One step would give the statistics of a single augmentation, where training sees many.
+_FEWEST_STEPS, _MOST_STEPS = 8, 32
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 def calibrate(steps: Steps) -> None:
-    """Go through the start of an epoch, in this process alone, without updating any weight.
+    """Take the first steps of training, in this process alone, without updating any weight.
 
-    BatchNorm's running statistics become their means over those steps, and the method's other
-    state advances. Without this, the mere fitting of statistics would pass for learning.
+    BatchNorm's running statistics become their means over those steps, and any other state
+    advances as in training. Without this, the mere fitting of statistics would pass for learning.
     """
     model = steps.objective.model
-    norms = {module: module.momentum for module in model.modules() if isinstance(module, _NORMS)}
-    if not norms and not model._overrides("advance"):
+    parts = (part for part in model.children() if part is not model.scaling)
+    has_state = any(True for part in parts for _ in part.buffers())
+    if not has_state and not model._overrides("advance"):
         return
     alone = dataclasses.replace(steps, processes=Processes(None))
     model.train()
+    momenta = {  # a norm that training leaves frozen keeps its statistics
+        module: module.momentum
+        for module in model.modules()
+        if isinstance(module, _BATCH_NORMS) and module.training and module.momentum != 0
+    }
+    count = max(steps.epochs.steps_each, _FEWEST_STEPS if momenta else 1)
     try:
-        for norm in norms:
+        for norm in momenta:
             norm.reset_running_stats()
             norm.momentum = None
         with torch.no_grad():
-            for step in range(min(steps.epochs.steps_each, _MOST_STEPS)):
+            for step in range(min(count, _MOST_STEPS)):
                 if model.group is None:
                     alone.take(step, lambda loss: loss)
                 else:  # its loss would wait for the other processes
                     steps.objective.views(steps.batching.batch(steps.epochs.items(step)))
     finally:
         model.eval()
-        for norm, momentum in norms.items():
+        for norm, momentum in momenta.items():
             norm.momentum = momentum
