@@ -103,9 +103,9 @@ def bank_gather(
 def bank_softplus(
     tile: Tile, state: tl.tuple, gradient: tl.tuple, data: tl.tuple, plan: tl.constexpr
 ) -> tl.tuple:
-    """The tile loop's step for the binary loss. `data` is (offset, exclude)."""
+    """The step of the binary loss. `data` is (offset, exclude)."""
     kept = tile.columns.mask[None, :]
     if data[1] is not None:
         kept = kept & (load(data[1], tile.rows)[:, None] != tile.columns.at.to(tl.int32)[None, :])
     values, slopes = softplus(tl.where(kept, scores_of(tile) - load_scalar(data[0]), LOWEST))
-    return (state[0], state[1] + tl.sum(values, 1)), gradient, slopes
+    return (state[0], state[1] + tl.sum(values, 1), state[2], state[3]), gradient, slopes

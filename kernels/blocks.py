@@ -47,6 +47,12 @@ def in_first_slice(where: Block, feature: tl.tensor) -> Block:
 
 
 @triton.jit
+def only_if(where: Block, condition: tl.tensor) -> Block:
+    """All of `where`, or none of it. The interpreter cannot broadcast a scalar mask."""
+    return Block(where.at, where.mask & (tl.zeros_like(where.at) < condition.to(tl.int64)))
+
+
+@triton.jit
 def load(vector: tl.tensor, where: Block) -> tl.tensor:
     return tl.load(vector + where.at, mask=where.mask, other=0)
 
@@ -74,6 +80,12 @@ def store_rows(
 ) -> None:
     pointers = matrix + rows.at[:, None] * stride + columns.at[None, :]
     tl.store(pointers, values, mask=rows.mask[:, None] & columns.mask[None, :])
+
+
+@triton.jit
+def first_lane(mask: tl.tensor) -> tl.tensor:
+    """For each row of a tile, the first column in which `mask` holds, or the tile's width."""
+    return tl.min(tl.where(mask, tl.arange(0, mask.shape[1])[None, :], mask.shape[1]), 1)
 
 
 @triton.jit

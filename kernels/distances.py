@@ -12,7 +12,7 @@ import triton.language as tl
 from fastgssl.kernels.blocks import (
     Block,
     any_of,
-    in_first_slice,
+    features,
     kernel,
     load,
     load_rows,
@@ -32,12 +32,13 @@ from fastgssl.kernels.tile_loop import (
     sweep,
 )
 
-_ABSENT = tl.constexpr(float("inf"))  # the squared distance of a pair that is left out
+ABSENT = tl.constexpr(float("inf"))  # the squared distance of a pair that is left out
 _TINY = tl.constexpr(2.0**-126)  # GPUs flush smaller squares to zero
+_PART = tl.constexpr(32)  # features in one step of a distance from differences
 
 
 class Points(NamedTuple):
-    """Float32 points, the planes of the centred points, and the squared norms of those."""
+    """Points as given, the operand of the product, and the squared norms of the operand."""
 
     given: tl.tensor
     planes: Planes
@@ -64,12 +65,14 @@ class Results(NamedTuple):
     matrix: tl.tensor
 
 
-class _Inputs(NamedTuple):
+class Operands(NamedTuple):
+    """The counts are those of one batch. Sets hold `row_set` and `column_set` points."""
+
     x: Points
     y: Points
     bandwidths: tl.tensor
     weights: tl.tensor
-    out: Results
+    matrix: tl.tensor
     row_count: tl.tensor
     column_count: tl.tensor
     row_set: tl.tensor
@@ -77,7 +80,7 @@ class _Inputs(NamedTuple):
 
 
 @triton.jit
-def _kernel_of(squares: tl.tensor, data: _Inputs, plan: tl.constexpr) -> tl.tuple:
+def kernel_of(squares: tl.tensor, data: Operands, plan: tl.constexpr) -> tl.tuple:
     """k, and the slope c for which its gradient with respect to x is c (y - x)."""
     if plan.form.kernel == "rbf":
         argument, inverse = squares, 1.0
@@ -85,7 +88,7 @@ def _kernel_of(squares: tl.tensor, data: _Inputs, plan: tl.constexpr) -> tl.tupl
         argument = tl.sqrt(squares)
         inverse = tl.where(squares < _TINY, 0.0, tl.rsqrt(squares))
     if plan.form.kernel == "energy":
-        value, slope = tl.where(squares == _ABSENT, 0.0, -argument), inverse
+        value, slope = tl.where(squares == ABSENT, 0.0, -argument), inverse
     else:
         value, slope = tl.zeros_like(squares), tl.zeros_like(squares)
         for which in range(plan.form.bandwidths):
@@ -102,7 +105,21 @@ def _kernel_of(squares: tl.tensor, data: _Inputs, plan: tl.constexpr) -> tl.tupl
 
 
 @triton.jit
-def _differences(tile: Tile, data: _Inputs, feature: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+def squared_distance(
+    x: tl.tensor, rows: Block, y: tl.tensor, others: Block, WIDTH: tl.constexpr
+) -> tl.tensor:
+    """|x[i] - y[j]|^2 from differences, for pairs of whole rows."""
+    total = tl.zeros([rows.at.shape[0], _PART], tl.float32)
+    for start in range(0, WIDTH, _PART):
+        part = features(start, WIDTH, _PART)
+        difference = load_rows(x, rows, part, WIDTH).to(tl.float32)
+        difference -= load_rows(y, others, part, WIDTH).to(tl.float32)
+        total = tl.fma(difference, difference, total)
+    return tl.sum(total, 1)
+
+
+@triton.jit
+def _differences(tile: Tile, data: Operands, feature: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
     x = load(data.x.given, Block(tile.rows.at * WIDTH + feature, tile.rows.mask))
     y = load(data.y.given, Block(tile.columns.at * WIDTH + feature, tile.columns.mask))
     return y[None, :] - x[:, None]
@@ -114,7 +131,7 @@ def _add_near_gradient(
     start: tl.tensor,
     slopes: tl.tensor,
     tile: Tile,
-    data: _Inputs,
+    data: Operands,
     WIDTH: tl.constexpr,
 ) -> tl.tensor:
     lanes = tl.arange(0, total.shape[1])[None, :]
@@ -125,7 +142,7 @@ def _add_near_gradient(
 
 
 @triton.jit
-def _sets(tile: Tile, data: _Inputs, plan: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def _sets(tile: Tile, data: Operands, plan: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """The int32 number of each row's set, and of each column's."""
     rows, columns = tile.rows.at.to(tl.int32), tile.columns.at.to(tl.int32)
     if not plan.form.single:
@@ -135,7 +152,7 @@ def _sets(tile: Tile, data: _Inputs, plan: tl.constexpr) -> tuple[tl.tensor, tl.
 
 
 @triton.jit
-def _weights(tile: Tile, data: _Inputs, plan: tl.constexpr) -> tl.tensor:
+def weights_of(tile: Tile, data: Operands, plan: tl.constexpr) -> tl.tensor:
     rows, columns = tile.rows, tile.columns
     if not plan.form.single:
         row_sets, column_sets = _sets(tile, data, plan)
@@ -149,37 +166,42 @@ def _weights(tile: Tile, data: _Inputs, plan: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _distance_step(
-    tile: Tile, state: tl.tuple, gradient: tl.tuple, data: _Inputs, plan: tl.constexpr
-) -> tl.tuple:
-    """The state is each row's sum of k, in float64, and its sum of the far pairs' slopes."""
-    total, slope_sum = state
-    head, tail = gradient
-    column_norms = tl.where(tile.columns.mask, load(data.y.norms, tile.columns), _ABSENT)
+def expanded_squares(tile: Tile, data: Operands, plan: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """Squared distances from the products, and margins that are negative for near pairs."""
+    column_norms = tl.where(tile.columns.mask, load(data.y.norms, tile.columns), ABSENT)
     norms = load(data.x.norms, tile.rows)[:, None] + column_norms[None, :]
     squares = tl.fma(scores_of(tile), -2.0, norms)
     if plan.form.distinct:
         row_sets, column_sets = _sets(tile, data, plan)
-        squares = tl.where(row_sets[:, None] == column_sets[None, :], _ABSENT, squares)
-    weights = 1.0 if plan.form.weights == "none" else _weights(tile, data, plan)
-    margins = tl.fma(norms, -plan.form.near, squares)
+        squares = tl.where(row_sets[:, None] == column_sets[None, :], ABSENT, squares)
+    return squares, tl.fma(norms, -plan.form.near, squares)
+
+
+@triton.jit
+def _distance_step(
+    tile: Tile, state: tl.tuple, gradient: tl.tuple, data: Operands, plan: tl.constexpr
+) -> tl.tuple:
+    """The state is each row's sum of k, in float64, and its sum of the far pairs' slopes."""
+    total, slope_sum = state
+    head, tail = gradient
+    squares, margins = expanded_squares(tile, data, plan)
+    weights = 1.0 if plan.form.weights == "none" else weights_of(tile, data, plan)
     if tl.min(margins) < 0:
         exact = tl.zeros_like(squares)
         for feature in range(plan.width):
             difference = _differences(tile, data, feature, plan.width)
             exact = tl.fma(difference, difference, exact)
         if plan.gradient:
-            near_values, near_slopes = _kernel_of(tl.where(margins < 0, exact, _ABSENT), data, plan)
+            near_values, near_slopes = kernel_of(tl.where(margins < 0, exact, ABSENT), data, plan)
             total += tl.sum(near_values, 1).to(tl.float64)
             near_slopes *= weights
-            head = _add_near_gradient(head, tile.feature, near_slopes, tile, data, plan.width)
+            head = _add_near_gradient(head, 0, near_slopes, tile, data, plan.width)
             if plan.tail:
-                middle = tile.feature + plan.head
-                tail = _add_near_gradient(tail, middle, near_slopes, tile, data, plan.width)
-        squares = tl.where(margins < 0, _ABSENT if plan.gradient else exact, squares)
-    values, slopes = _kernel_of(squares, data, plan)
-    if data.out.matrix is not None:
-        store_rows(data.out.matrix, tile.rows, tile.columns, data.column_count, values)
+                tail = _add_near_gradient(tail, plan.head, near_slopes, tile, data, plan.width)
+        squares = tl.where(margins < 0, ABSENT if plan.gradient else exact, squares)
+    values, slopes = kernel_of(squares, data, plan)
+    if data.matrix is not None:
+        store_rows(data.matrix, tile.rows, tile.columns, data.column_count, values)
     slopes *= weights
     state = (total + tl.sum(values, 1).to(tl.float64), slope_sum + tl.sum(slopes, 1))
     return state, (head, tail), slopes
@@ -210,7 +232,6 @@ def reduce_distances(
     column_set: tl.int64,
     plan: tl.constexpr,
 ) -> None:
-    """The counts are those of one batch. Sets hold `row_set` and `column_set` points."""
     share = share_of(row_count, column_count, splits, plan)
     rows, last, batch = share.rows, share.last, first_batch + share.batch
     if plan.form.batches == "paired":
@@ -219,17 +240,17 @@ def reduce_distances(
         rows = Block(rows.at, rows.mask & (rows.at < batch * column_count))
         last = tl.where(any_of(rows.mask), last, 0)
     origin = batch * column_count
-    share = Share(rows, origin + share.first, origin + last, share.feature, share.slots, batch)
-    data = _Inputs(x, y, bandwidths, weights, out, row_count, column_count, row_set, column_set)
+    share = Share(rows, origin + share.first, origin + last, share.slots, batch)
+    data = Operands(
+        x, y, bandwidths, weights, out.matrix, row_count, column_count, row_set, column_set
+    )
     state = (tl.zeros([plan.rows], tl.float64), tl.zeros([plan.rows], tl.float32))
     state, gradient = sweep(x.planes, y.planes, share, _distance_step, state, data, plan)
     if out.totals is not None:
-        store(
-            out.totals, in_first_slice(share.slots, share.feature), tl.where(rows.mask, state[0], 0)
-        )
+        store(out.totals, share.slots, tl.where(rows.mask, state[0], 0))
     if plan.gradient:
         head, tail = gradient
-        head = _less_own_point(head, x.planes, rows, share.feature, state[1], plan)
+        head = _less_own_point(head, x.planes, rows, 0, state[1], plan)
         if plan.tail:
-            tail = _less_own_point(tail, x.planes, rows, share.feature + plan.head, state[1], plan)
+            tail = _less_own_point(tail, x.planes, rows, plan.head, state[1], plan)
         store_gradient(out.gradient, share, (head, tail), plan)

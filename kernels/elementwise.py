@@ -39,6 +39,21 @@ def raise_shift(shift: tl.tensor, largest: tl.tensor) -> tuple[tl.tensor, tl.ten
 
 
 @triton.jit
+def power_of_two(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """The largest power of two that is at most |x|, or 0, and its reciprocal."""
+    exponent = x.to(tl.int32, bitcast=True) & (255 << 23)
+    return exponent.to(tl.float32, bitcast=True), ((254 << 23) - exponent).to(
+        tl.float32, bitcast=True
+    )
+
+
+@triton.jit
+def mantissa(x: tl.tensor) -> tl.tensor:
+    """|x| over its `power_of_two`, and 1 for 0."""
+    return (x.to(tl.int32, bitcast=True) & 0x7FFFFF | (127 << 23)).to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def float16_range(largest: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """The power of two that brings `largest` into [128, 256), and its reciprocal."""
     exponent = (largest.to(tl.int32, bitcast=True) >> 23) & 255

@@ -1,7 +1,8 @@
 """Losses on the tile loop: one kernel, and an elementwise step for each loss and pass.
 
-The state of these steps is each row's (shift, total). A step loads its rows' vectors for every
-tile, and the compiler moves those loads out of the loop.
+The state of these steps is each row's shift, total, moment and sum of slopes. A moment is the sum
+of slope times score, from which a temperature's gradient follows. A step loads its rows' vectors
+for every tile, and the compiler moves those loads out of the loop.
 """
 
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from fastgssl.kernels.blocks import in_first_slice, kernel, load, store
+from fastgssl.kernels.blocks import kernel, load, load_scalar, store
 from fastgssl.kernels.elementwise import LOG2E, LOWEST, exp, raise_shift, softplus
 from fastgssl.kernels.planes import Planes
 from fastgssl.kernels.tile_loop import (
@@ -26,7 +27,9 @@ class Sums(NamedTuple):
 
     shifts: tl.tensor
     totals: tl.tensor
-    gradient: tl.tensor
+    gradient: tl.tensor = None
+    moments: tl.tensor = None
+    slope_sums: tl.tensor = None
 
 
 class Side(NamedTuple):
@@ -38,11 +41,18 @@ class Side(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """Each patch's own graph, and the weights of its pairs."""
+    """For each row of x, its positive and the weights of its pairs. `bias` is 0-d, or None."""
 
     batch: tl.tensor
     positive_weight: tl.tensor
     negative_weight: tl.tensor
+    bias: tl.tensor
+
+
+@triton.jit
+def new_state(ROWS: tl.constexpr) -> tl.tuple:
+    zeros = tl.zeros([ROWS], tl.float32)
+    return tl.full([ROWS], LOWEST, tl.float32), zeros, zeros, zeros
 
 
 @kernel
@@ -58,18 +68,21 @@ def reduce_pairs(
     plan: tl.constexpr,
 ) -> None:
     share = share_of(row_count, column_count, splits, plan)
-    state = (tl.full([plan.rows], LOWEST, tl.float32), tl.zeros([plan.rows], tl.float32))
-    state, gradient = sweep(x, y, share, STEP, state, data, plan)
+    state, gradient = sweep(x, y, share, STEP, new_state(plan.rows), data, plan)
     if out.shifts is not None:
-        store(out.shifts, in_first_slice(share.slots, share.feature), state[0])
+        store(out.shifts, share.slots, state[0])
     if out.totals is not None:
-        store(out.totals, in_first_slice(share.slots, share.feature), state[1])
+        store(out.totals, share.slots, state[1])
+    if out.moments is not None:
+        store(out.moments, share.slots, state[2])
+    if out.slope_sums is not None:
+        store(out.slope_sums, share.slots, state[3])
     if plan.gradient:
         store_gradient(out.gradient, share, gradient, plan)
 
 
 @triton.jit
-def _kept(tile: Tile, sides: tl.tuple) -> tl.tensor:
+def counted_pairs(tile: Tile, sides: tl.tuple) -> tl.tensor:
     kept = tile.columns.mask[None, :]
     if sides[0].ids is not None:
         row_ids, column_ids = load(sides[0].ids, tile.rows), load(sides[1].ids, tile.columns)
@@ -78,17 +91,23 @@ def _kept(tile: Tile, sides: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def _unshifted_exp(tile: Tile, sides: tl.tuple) -> tl.tensor:
+def unshifted_exp(tile: Tile, sides: tl.tuple) -> tl.tensor:
     scores = tile.products * tile.column_scale[None, :] * (tile.row_scale * LOG2E)[:, None]
-    return tl.where(_kept(tile, sides), tl.exp2(scores), 0.0)
+    return tl.where(counted_pairs(tile, sides), tl.exp2(scores), 0.0)
 
 
 @triton.jit
 def bounded_logsumexp_forward(
     tile: Tile, state: tl.tuple, gradient: tl.tuple, sides: tl.tuple, plan: tl.constexpr
 ) -> tl.tuple:
-    terms = _unshifted_exp(tile, sides)
-    return (state[0], state[1] + tl.sum(terms, 1)), gradient, terms
+    terms = unshifted_exp(tile, sides)
+    return (state[0], state[1] + tl.sum(terms, 1), state[2], state[3]), gradient, terms
+
+
+@triton.jit
+def _with_moments(state: tl.tuple, slopes: tl.tensor, tile: Tile, sides: tl.tuple) -> tl.tuple:
+    terms = tl.where(counted_pairs(tile, sides), slopes * scores_of(tile), 0.0)
+    return state[0], state[1], state[2] + tl.sum(terms, 1), state[3]
 
 
 @triton.jit
@@ -101,7 +120,8 @@ def bounded_logsumexp_backward(
         weights = load(sides[0].weight, tile.rows)[:, None]
         if sides[1].weight is not None:
             weights = weights + load(sides[1].weight, tile.columns)[None, :]
-    return state, gradient, weights * _unshifted_exp(tile, sides)
+    slopes = weights * unshifted_exp(tile, sides)
+    return _with_moments(state, slopes, tile, sides), gradient, slopes
 
 
 @triton.jit
@@ -109,11 +129,12 @@ def logsumexp_forward(
     tile: Tile, state: tl.tuple, gradient: tl.tuple, sides: tl.tuple, plan: tl.constexpr
 ) -> tl.tuple:
     """With a running maximum. The gradient, if any, is that of the total."""
-    scores = tl.where(_kept(tile, sides), scores_of(tile), LOWEST)
+    scores = tl.where(counted_pairs(tile, sides), scores_of(tile), LOWEST)
     shift, finite, factor = raise_shift(state[0], tl.max(scores, 1))
     terms = exp(scores - finite[:, None])
     gradient = (gradient[0] * factor[:, None], gradient[1] * factor[:, None])
-    return (shift, tl.fma(state[1], factor, tl.sum(terms, 1))), gradient, terms
+    total = tl.fma(state[1], factor, tl.sum(terms, 1))
+    return (shift, total, state[2], state[3]), gradient, terms
 
 
 @triton.jit
@@ -128,36 +149,41 @@ def logsumexp_backward(
     if sides[1].weight is not None:
         shift, weight = load(sides[1].shift, tile.columns), load(sides[1].weight, tile.columns)
         terms = tl.fma(weight[None, :], exp(scores - shift[None, :]), terms)
-    return state, gradient, tl.where(_kept(tile, sides), terms, 0.0)
+    slopes = tl.where(counted_pairs(tile, sides), terms, 0.0)
+    return _with_moments(state, slopes, tile, sides), gradient, slopes
 
 
 @triton.jit
 def _cross_entropy(
-    tile: Tile, own: tl.tensor, positive_weight: tl.tensor, negative_weight: tl.tensor
+    tile: Tile, own: tl.tensor, weights: tl.tuple, bias: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
-    scores = scores_of(tile)
+    scores = scores_of(tile) if bias is None else scores_of(tile) + load_scalar(bias)
     value, slope = softplus(tl.where(own, -scores, scores))
-    weight = tl.where(own, -positive_weight, negative_weight)
-    present = tile.columns.mask[None, :]
-    return tl.where(present, tl.abs(weight) * value, 0.0), tl.where(present, weight * slope, 0.0)
+    weight, present = tl.where(own, weights[0], weights[1]), tile.columns.mask[None, :]
+    slope = tl.where(own, -slope, slope)
+    return tl.where(present, weight * value, 0.0), tl.where(present, weight * slope, 0.0)
 
 
 @triton.jit
 def softplus_by_patch(
     tile: Tile, state: tl.tuple, gradient: tl.tuple, labels: Labels, plan: tl.constexpr
 ) -> tl.tuple:
-    own = load(labels.batch, tile.rows)[:, None] == tile.columns.at.to(tl.int32)[None, :]
+    batch = load(labels.batch, tile.rows).to(tl.int32)
+    own = batch[:, None] == tile.columns.at.to(tl.int32)[None, :]
     positive_weight = load(labels.positive_weight, tile.rows)[:, None]
     negative_weight = load(labels.negative_weight, tile.rows)[:, None]
-    values, slopes = _cross_entropy(tile, own, positive_weight, negative_weight)
-    return (state[0], state[1] + tl.sum(values, 1)), gradient, slopes
+    values, slopes = _cross_entropy(tile, own, (positive_weight, negative_weight), labels.bias)
+    total, moment = state[1] + tl.sum(values, 1), state[2] + tl.sum(slopes * scores_of(tile), 1)
+    return (state[0], total, moment, state[3] + tl.sum(slopes, 1)), gradient, slopes
 
 
 @triton.jit
 def softplus_by_summary(
     tile: Tile, state: tl.tuple, gradient: tl.tuple, labels: Labels, plan: tl.constexpr
 ) -> tl.tuple:
-    own = load(labels.batch, tile.columns)[None, :] == tile.rows.at.to(tl.int32)[:, None]
+    batch = load(labels.batch, tile.columns).to(tl.int32)
+    own = batch[None, :] == tile.rows.at.to(tl.int32)[:, None]
     positive_weight = load(labels.positive_weight, tile.columns)[None, :]
     negative_weight = load(labels.negative_weight, tile.columns)[None, :]
-    return state, gradient, _cross_entropy(tile, own, positive_weight, negative_weight)[1]
+    slopes = _cross_entropy(tile, own, (positive_weight, negative_weight), labels.bias)[1]
+    return state, gradient, slopes

@@ -17,7 +17,6 @@ from fastgssl.kernels.blocks import (
     kernel,
     load,
     load_rows,
-    load_scalar,
     program,
     store,
     store_rows,
@@ -133,54 +132,3 @@ def bias_prelu_backward(
         slope_terms += tl.where((z > 0) | ~rows.mask[:, None], 0.0, incoming * z)
     _store_partial(bias_gradients, number, part, bias_terms, shape)
     _store_partial(slope_gradients, number, part, slope_terms, shape)
-
-
-@triton.jit
-def _pulled(
-    gradient: tl.tensor, rows: Block, positives: tl.tuple, part: Block, shape: tl.constexpr
-) -> tl.tensor:
-    others, partners, factors = positives
-    terms = load_rows(others, partners, part, shape.width).to(tl.float32)
-    return tl.fma(terms, factors[:, None], load_rows(gradient, rows, part, shape.width))
-
-
-@kernel
-def finish_gradient(
-    x: tl.tensor,
-    scale: tl.tensor,
-    gradient: tl.tensor,
-    others: tl.tensor,
-    other_scale: tl.tensor,
-    pull: tl.tensor,
-    root: tl.tensor,
-    peak: tl.tensor,
-    out: tl.tensor,
-    moments: tl.tensor,
-    count: tl.int64,
-    other_count: tl.int64,
-    pairs: tl.int64,
-    start: tl.int64,
-    shift: tl.int64,
-    shape: tl.constexpr,
-) -> None:
-    """A program owns whole rows, and passes over them twice."""
-    rows = block(program() * shape.rows, count, shape.rows)
-    pair = Block(rows.at - start, rows.mask & (rows.at >= start) & (rows.at < start + pairs))
-    at = pair.at + shift
-    partners = Block(tl.where(at < other_count, at, at - other_count), pair.mask)
-    positives = others, partners, load(pull, pair) * load(other_scale, partners)
-    terms = tl.zeros([shape.rows, shape.features], tl.float32)
-    for first in range(0, shape.width, shape.features):
-        part = features(first, shape.width, shape.features)
-        own = load_rows(x, rows, part, shape.width).to(tl.float32)
-        terms = tl.fma(_pulled(gradient, rows, positives, part, shape), own, terms)
-    dots, scales = tl.sum(terms, 1), load(scale, rows)
-    store(moments, rows, dots * scales)
-    for first in range(0, shape.width, shape.features):
-        part = features(first, shape.width, shape.features)
-        tile = _pulled(gradient, rows, positives, part, shape)
-        if root is not None:
-            inverse_norms = scales / load_scalar(root)
-            radial = dots * inverse_norms * inverse_norms
-            tile -= radial[:, None] * load_rows(x, rows, part, shape.width).to(tl.float32)
-        store_rows(out, rows, part, shape.width, tile * (scales * load_scalar(peak))[:, None])

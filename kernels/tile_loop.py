@@ -5,9 +5,8 @@ tensor cores and calls the elementwise step, which updates its own state and ret
 C. If a gradient is wanted, C y is added to it. The gradient of y is a second sweep with the sides
 exchanged, so every result has one owner.
 
-A program holds `head + tail` features, two powers of two, so that a width of 160 is not padded to
-256. Where that is less than a row, products loop over the row, and each slice of the gradient has
-a program of its own.
+A program holds `head + tail` features, two powers of two, so that a width of 96 is not padded to
+128. A sweep without a gradient may loop over a wider row. Other wide rows go to `strips.py`.
 """
 
 from typing import NamedTuple
@@ -33,7 +32,6 @@ class Plan(NamedTuple):
     head: tl.constexpr
     tail: tl.constexpr
     looped: tl.constexpr
-    slices: tl.constexpr
     gradient: tl.constexpr
     form: tl.constexpr = tl.constexpr(0)  # the step's own constants
 
@@ -44,7 +42,6 @@ class Share(NamedTuple):
     rows: Block
     first: tl.tensor  # of the rows of y
     last: tl.tensor
-    feature: tl.tensor  # where its slice of the gradient starts
     slots: Block  # its rows in results shaped [batches, splits, rows]
     batch: tl.tensor
 
@@ -58,23 +55,21 @@ class Tile(NamedTuple):
     rows: Block
     columns: Block
     first: tl.tensor  # of the columns
-    feature: tl.tensor
 
 
 @triton.jit
 def share_of(
     row_count: tl.tensor, column_count: tl.tensor, splits: tl.tensor, plan: tl.constexpr
 ) -> Share:
-    """Programs count through blocks of rows, then slices, then splits of y, then batches."""
+    """Programs count through blocks of rows, then splits of y, then batches."""
     blocks = tl.cdiv(row_count, plan.rows)
     rows = block(program() % blocks * plan.rows, row_count, plan.rows)
-    feature = program() // blocks % plan.slices * (plan.head + plan.tail)
-    part = program() // blocks // plan.slices
+    part = program() // blocks
     span = tl.cdiv(tl.cdiv(column_count, plan.columns), splits)
     first = part % splits * span * plan.columns
     last = tl.minimum(first + span * plan.columns, column_count)
     slots = Block(part * row_count + rows.at, rows.mask)
-    return Share(rows, first, last, feature, slots, part // splits)
+    return Share(rows, first, last, slots, part // splits)
 
 
 @triton.jit
@@ -160,7 +155,7 @@ def sweep(
 
     Returns the state and the gradient, a tuple (head, tail). A step must zero C in absent columns.
     """
-    rows, middle = share.rows, share.feature + plan.head
+    rows = share.rows
     row_scale, largest = load(x.scale, rows), tl.zeros([plan.rows], tl.float32)
     head = tl.zeros([plan.rows, plan.head], tl.float32)
     tail = tl.zeros([plan.rows, plan.tail if plan.tail else 1], tl.float32)
@@ -177,14 +172,14 @@ def sweep(
                 x_part = load_piece(x, rows, start, DEPTH, plan)
                 y_part = load_piece(y, columns, start, DEPTH, plan)
                 products = _add_products(products, x_part, y_part)
-        y_head = load_piece(y, columns, share.feature, plan.head, plan)
-        if plan.tail:
-            y_tail = load_piece(y, columns, middle, plan.tail, plan)
-        if not plan.looped:
+        else:
+            y_head = load_piece(y, columns, 0, plan.head, plan)
+            if plan.tail:
+                y_tail = load_piece(y, columns, plan.head, plan.tail, plan)
             products = _add_products(products, x_head, y_head)
             if plan.tail:
                 products = _add_products(products, x_tail, y_tail)
-        tile = Tile(products, row_scale, column_scale, rows, columns, first, share.feature)
+        tile = Tile(products, row_scale, column_scale, rows, columns, first)
         state, gradient, coefficients = STEP(tile, state, (head, tail), data, plan)
         if plan.gradient:
             rounded, largest = _round(coefficients * column_scale[None, :], largest, x)
@@ -196,8 +191,8 @@ def sweep(
 
 @triton.jit
 def store_gradient(out: tl.tensor, share: Share, gradient: tl.tuple, plan: tl.constexpr) -> None:
-    head = features(share.feature, plan.width, plan.head)
+    head = features(0, plan.width, plan.head)
     store_rows(out, share.slots, head, plan.width, gradient[0])
     if plan.tail:
-        tail = features(share.feature + plan.head, plan.width, plan.tail)
+        tail = features(plan.head, plan.width, plan.tail)
         store_rows(out, share.slots, tail, plan.width, gradient[1])

@@ -1,13 +1,17 @@
 """Each way of calling a primitive that compiles to another kernel, at any size on any device."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fastgssl.backends import selection
+from fastgssl.backends.plans import force_plan, plan_for
+from fastgssl.backends.primitives.contrast import Logits, Outcome, Side
+from fastgssl.backends.primitives.softplus import Scaling, Targets
 
 Arguments = tuple[Any, ...]
 Results = tuple[Tensor, ...]
@@ -45,37 +49,45 @@ class Inputs:
         return build(rows, self.indices(self.m, len(rows)), self.n, self.m, "rows")
 
 
-def _sides(new: Inputs, itself: bool, masked: bool) -> Arguments:
-    x_ids, y_ids = (new.indices(50, n, dtype=torch.int32) for n in (new.n, new.m))
-    x, y = (new.rows(new.n), new.positive(new.n)), (new.rows(new.m), new.positive(new.m))
-    if itself:
-        return x[0], None, 2 * x[1], None, x_ids, None
-    return x[0], y[0], 2 * x[1], y[1], *((x_ids, y_ids) if masked else (None, None))
-
-
-def logsumexp(new: Inputs, bounded: bool, itself: bool = False, masked: bool = True) -> Arguments:
-    return *_sides(new, itself, masked), bounded, not itself
-
-
-def logsumexp_backward(
-    new: Inputs, bounded: bool, itself: bool = False, masked: bool = True, columns: bool = True
+def contrast(
+    new: Inputs,
+    outcome: Outcome,
+    *,
+    itself: bool = False,
+    ids: bool = False,
+    normalize: bool = True,
+    learned: bool = False,
+    frozen: int = 0,
 ) -> Arguments:
-    def vectors(count: int) -> Results:
-        return new.positive(count) * (not bounded), (new.positive(count) - 1) / (new.n + new.m)
+    """Those of `contrast`, with the step that chooses its plan in the plan's place."""
+    counts = [new.n, new.n if outcome.columns and outcome.form != "parts" else new.m]
+    if outcome.offset >= 0:
+        counts[1] = max(counts[1], new.n + outcome.offset)
+    if itself and outcome.offset >= 0:
+        counts[0], outcome = new.n // 2 * 2, outcome._replace(offset=new.n // 2)
+    x, y = (
+        Side(new.rows(n), new.indices(50, n, dtype=torch.int32) if ids else None) for n in counts
+    )
+    logits = Logits(new.positive() if learned else None, 0.5, normalize, normalize and not learned)
+    needs = ((1 if itself else 3) + 4 * learned) & ~frozen
+    by_rows = outcome.scalar and not outcome.columns and not itself
+    step = "row_softmax" if by_rows else "softmax"
+    return x, None if itself else y, logits, outcome, step, needs
 
-    of_columns = vectors(new.m) if columns and not itself else (None, None)
-    return *_sides(new, itself, masked), bounded, *vectors(new.n), *of_columns, True, not itself
+
+def softplus_rows(new: Inputs, gradients: bool = True, scaled: bool = False) -> Arguments:
+    weights = new.positive(new.n) / new.n, new.positive(new.n) / (new.n * new.m)
+    scaling = Scaling(3 * new.positive(new.n), new.positive(new.m), -new.positive())
+    sides, targets = (
+        (new.rows(new.n), 4 * new.rows(new.m)),
+        Targets(new.indices(new.m, new.n), *weights),
+    )
+    return *sides, scaling if scaled else None, targets, gradients, gradients
 
 
-def softplus_sum(new: Inputs, gradients: bool = True) -> Arguments:
-    weights = new.positive(new.n) / new.n, new.positive(new.n) * 1e-9
-    sides = new.rows(new.n), 4 * new.rows(new.m)
-    return *sides, new.indices(new.m, new.n), *weights, gradients, gradients
-
-
-def top_k(new: Inputs, metric: str, k: int = 10) -> Arguments:
-    offsets = torch.tensor([0, 3 * new.n // 4, 3 * new.n // 4, new.n], device=new.device)
-    return new.rows(new.n), offsets, k, metric
+def top_k(new: Inputs, metric: str, k: int = 10, segments: bool = False) -> Arguments:
+    inner = [3 * new.n // 4] * 2 * segments
+    return new.rows(new.n), torch.tensor([0, *inner, new.n], device=new.device), k, metric
 
 
 def _bank(new: Inputs, binary: bool, exclude: bool) -> Arguments:
@@ -126,10 +138,10 @@ def kernel_backward(
     if points:
         x, y, _, bandwidths = kernel_matrix(new, kernel)
         weights = new.positive(new.n, new.m).to(new.dtype)
-        return x[:, None], y[:, None], kernel, bandwidths, weights, True, True
+        return x[:, None], y[:, None], kernel, bandwidths, weights, True, True, "distances"
     weights = new.positive(5, 5 if itself else 3)
     weights = (weights + weights.T).fill_diagonal_(0) if itself else weights
-    return *_sets(new, itself), kernel, new.positive(1), weights, True, not itself
+    return *_sets(new, itself), kernel, new.positive(1), weights, True, not itself, "distances"
 
 
 def spmm(new: Inputs, mean: bool = False, routed: bool = False) -> Arguments:
@@ -164,13 +176,6 @@ def bias_prelu_backward(new: Inputs) -> Arguments:
     return *bias_prelu(new), new.rows(new.n)
 
 
-def finish_gradient(new: Inputs, normalize: bool) -> Arguments:
-    own = new.rows(new.n), new.positive(new.n), new.rows(new.n, dtype=torch.float32)
-    pull = new.positive(min(new.n - 1, new.m)) - 1
-    positives = new.rows(new.m), new.positive(new.m), pull, 1, new.m // 2
-    return *own, *positives, new.positive() if normalize else None, new.positive()
-
-
 def keep_mask(new: Inputs) -> Arguments:
     return new.indices(2**40, 9 * new.n), new.seed(), 3 * 2**30
 
@@ -184,70 +189,116 @@ def sample_neighbours(new: Inputs, fanout: int) -> Arguments:
     return torch.arange(new.n, device=new.device), new.csr()[0], fanout, new.seed()
 
 
-def _call(
-    arguments: Callable[..., Arguments], *options: Any, **keywords: Any
-) -> tuple[str, Callable[[Inputs], Arguments]]:
-    return arguments.__name__, lambda new: arguments(new, *options, **keywords)
+class Call(NamedTuple):
+    primitive: str  # "contrast" runs `contrast_backward` too
+    arguments: Callable[[Inputs], Arguments]
+    plan: str | None = None  # one of `PLANS`, or else the budget's own choice
 
+
+def _call(arguments: Callable[..., Arguments], *options: Any, **keywords: Any) -> Call:
+    return Call(arguments.__name__, lambda new: arguments(new, *options, **keywords))
+
+
+def _on_both_plans(calls: dict[str, Call]) -> dict[str, Call]:
+    """Each call on tiles under its own name, and on strips, partly kept, as "name-strips"."""
+    return {name: call._replace(plan="tiles") for name, call in calls.items()} | {
+        f"{name}-strips": call._replace(plan="partly-kept-strips") for name, call in calls.items()
+    }
+
+
+_CLIP = Outcome("losses", columns=True, offset=0, scalar=True, mean=True)
 
 # The common form of each kernel, which CI compiles in every dtype for every chip.
-COMMON = {
-    "logsumexp": _call(logsumexp, True),
-    "logsumexp_backward": _call(logsumexp_backward, True),
-    "softplus_sum": _call(softplus_sum),
-    "top_k": _call(top_k, "euclidean"),
+COMMON = _on_both_plans(
+    {
+        "contrast": _call(contrast, _CLIP),
+        "softplus_rows": _call(softplus_rows),
+        "top_k": _call(top_k, "euclidean"),
+        "bank_sweep": _call(bank_sweep, binary=False),
+        "kernel_sum": _call(kernel_sum, "rbf"),
+        "kernel_blocks": _call(kernel_blocks, "rbf", itself=True),
+        "kernel_matrix": _call(kernel_matrix, "laplacian"),
+        "kernel_backward": _call(kernel_backward, "energy", itself=True),
+    }
+) | {
     "bank_gather": _call(bank_gather, binary=False, drawn=True),
-    "bank_sweep": _call(bank_sweep, binary=False),
-    "kernel_sum": _call(kernel_sum, "rbf"),
-    "kernel_blocks": _call(kernel_blocks, "rbf", itself=True),
-    "kernel_matrix": _call(kernel_matrix, "laplacian"),
-    "kernel_backward": _call(kernel_backward, "energy", itself=True),
     "spmm": _call(spmm),
     "spmm_extreme": _call(spmm_extreme, True),
     "edge_dot": _call(edge_dot),
     "row_softplus": _call(row_softplus),
     "bias_prelu": _call(bias_prelu),
     "bias_prelu_backward": _call(bias_prelu_backward),
-    "finish_gradient": _call(finish_gradient, True),
     "keep_mask": _call(keep_mask),
     "walks": _call(walks),
     "sample_neighbours": _call(sample_neighbours, 3),
 }
-CALLS = COMMON | {
-    "logsumexp-unbounded": _call(logsumexp, False),
-    "logsumexp-itself": _call(logsumexp, False, itself=True),
-    "logsumexp-unmasked": _call(logsumexp, False, masked=False),
-    "logsumexp_backward-unbounded": _call(logsumexp_backward, False),
-    "logsumexp_backward-itself": _call(logsumexp_backward, False, itself=True),
-    "logsumexp_backward-rows": _call(logsumexp_backward, True, columns=False),
-    "logsumexp_backward-unmasked": _call(logsumexp_backward, False, masked=False, columns=False),
-    "softplus_sum-value": _call(softplus_sum, gradients=False),
-    "finish_gradient-plain": _call(finish_gradient, False),
+_PAIRWISE_VARIANTS = {
+    "contrast-learned": _call(contrast, _CLIP._replace(scalar=False, mean=False), learned=True),
+    "contrast-itself": _call(contrast, _CLIP._replace(columns=False), itself=True, learned=True),
+    "contrast-rows": _call(contrast, _CLIP._replace(columns=False, offset=3)),
+    "contrast-margins": _call(contrast, Outcome("margins", offset=0, scalar=True), normalize=False),
+    "contrast-parts": _call(contrast, Outcome("parts", True, 2), learned=True, frozen=1),
+    "contrast-ids": _call(contrast, Outcome("parts"), itself=True, ids=True, normalize=False),
+    "contrast-temperature": _call(contrast, Outcome("parts"), learned=True, frozen=3),
+    "softplus_rows-value": _call(softplus_rows, gradients=False),
+    "softplus_rows-scaled": _call(softplus_rows, scaled=True),
     "top_k-cosine": _call(top_k, "cosine", k=40),
     "top_k-dot": _call(top_k, "dot"),
-    "bank_gather-index": _call(bank_gather, binary=True, drawn=False),
-    "bank_gather-all": _call(bank_gather, binary=True, drawn=True, exclude=False, count=3),
     "bank_sweep-binary": _call(bank_sweep, binary=True),
     "bank_sweep-all": _call(bank_sweep, binary=False, exclude=False),
     "kernel_sum-itself": _call(kernel_sum, "laplacian", itself=True, bandwidths=3),
     "kernel_blocks-others": _call(kernel_blocks, "energy"),
     "kernel_backward-others": _call(kernel_backward, "rbf"),
     "kernel_backward-points": _call(kernel_backward, "laplacian", points=True),
-    "spmm-mean": _call(spmm, mean=True),
-    "spmm-routed": _call(spmm, routed=True),
-    "spmm_extreme-least": _call(spmm_extreme, False),
-    "edge_dot-routed": _call(edge_dot, routed=True),
-    "sample_neighbours-many": _call(sample_neighbours, 19),
 }
+CALLS = (
+    COMMON
+    | _on_both_plans(_PAIRWISE_VARIANTS)
+    | {
+        "contrast-kept": _call(contrast, _CLIP)._replace(plan="kept-strips"),
+        "top_k-segments": _call(top_k, "euclidean", segments=True),
+        "bank_gather-index": _call(bank_gather, binary=True, drawn=False),
+        "bank_gather-all": _call(bank_gather, binary=True, drawn=True, exclude=False, count=3),
+        "spmm-mean": _call(spmm, mean=True),
+        "spmm-routed": _call(spmm, routed=True),
+        "spmm_extreme-least": _call(spmm_extreme, False),
+        "edge_dot-routed": _call(edge_dot, routed=True),
+        "sample_neighbours-many": _call(sample_neighbours, 19),
+    }
+)
 
 
-def prepare(name: str, new: Inputs) -> Callable[..., Results]:
-    """The call, as a function of a backend's name and of what to do to each argument first."""
-    primitive, make = CALLS[name]
-    arguments = make(new)
+def _converted(argument: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(argument, tuple):
+        return type(argument)(*map(convert, argument))
+    return convert(argument)
+
+
+def _contrast_and_backward(module: Any, arguments: list[Any]) -> Results:
+    """The outcome and the gradients. What passes between the two is each backend's own affair."""
+    x, y, _, _, step, _ = arguments
+    arguments[4] = plan_for(step, x.rows, y and y.rows)
+    value, sums, kept = module.contrast(*arguments)
+    upstream = torch.arange(value.numel(), device=value.device).view(value.shape) % 3 + 0.5
+    return value, *module.contrast_backward(*arguments, sums, kept, upstream.to(value.dtype))
+
+
+def prepare(name: str, new: Inputs, forced: bool = True) -> Callable[..., Results]:
+    """The call, as a function of a backend's name and of what to do to each argument first.
+
+    Unless `forced`, the budget chooses its plan.
+    """
+    primitive, make, plan = CALLS[name]
+    made = make(new)
 
     def run(backend: str = "triton", convert: Callable[[Any], Any] = lambda x: x) -> Results:
-        results = getattr(selection.load(backend), primitive)(*map(convert, arguments))
+        module, arguments = selection.load(backend), [_converted(a, convert) for a in made]
+        with force_plan(plan) if plan and forced else contextlib.nullcontext():
+            if primitive == "contrast":
+                return _contrast_and_backward(module, arguments)
+            if primitive == "kernel_backward":
+                arguments[-1] = plan_for(arguments[-1], *arguments[:2])
+            results = getattr(module, primitive)(*arguments)
         return results if isinstance(results, tuple) else (results,)
 
     return run

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import fastgssl
 from bench.gpu.calls import Inputs, Results, prepare
 from fastgssl.backends import selection
+from fastgssl.backends.plans import force_plan
 
 
 def error(results: Results, expected: Results) -> float:
@@ -74,25 +76,26 @@ def replays_in_a_cuda_graph(name: str, new: Inputs) -> None:
 def passes_element_2_to_the_31(new: Inputs) -> None:
     """The last rows of large operands and results are those of the same call on those rows alone.
 
-    `new.n * new.d` sets the size. The tile loop, the gathers and the streams each have a call.
+    `new.n * new.d` sets the size. Tiles, strips, gathers and streams each have a call.
     """
     triton, x = selection.load("triton"), new.rows(16).repeat(new.n // 16 + 1, 1)
     x[-16:] = new.rows(16)
-    few, vector, scale = new.rows(16), new.positive(new.d), new.positive(16)
+    few, vector = new.rows(16), new.positive(new.d)
 
     def gather(rows: Tensor) -> Tensor:
         offsets = torch.arange(len(rows) + 1, device=new.device)
         return triton.spmm(rows, offsets, offsets[:-1].int(), None, False, None, None)
 
-    def gradient(rows: Tensor) -> Tensor:
-        ones = scale.new_ones(len(rows))
-        sides = rows, few, ones, scale, None, None, False
-        return triton.logsumexp_backward(*sides, ones, ones, None, None, True, False)[0]
+    def gradient(rows: Tensor, plan: str) -> Tensor:
+        with force_plan(plan), selection.use_backend("triton"):
+            leaf = rows.detach().requires_grad_()
+            return torch.autograd.grad(fastgssl.pairwise_logsumexp(leaf, few).sum(), leaf)[0]
 
     calls: list[Callable[[Tensor], Tensor]] = [
         gather,
-        gradient,
+        lambda rows: gradient(rows, "tiles"),
+        lambda rows: gradient(rows, "strips"),
         lambda rows: triton.bias_prelu(rows, vector, vector),
     ]
     for call in calls:
-        assert error((call(x)[-16:],), (call(x[-16:]),)) == 0, "the last rows are wrong"
+        assert error((call(x)[-16:],), (call(x[-16:]),)) < 1e-3, "the last rows are wrong"

@@ -32,7 +32,7 @@ def jobs(rehearsal: bool) -> dict[str, Job]:
             found[f"{op}-{dtype}"] = functools.partial(check_ops, listed)
         return found
 
-    names = sorted({primitive for primitive, _ in CALLS.values()})
+    names = sorted({call.primitive for call in CALLS.values()})
     primitives: dict[str, Job] = {name: functools.partial(_check_primitive, name) for name in names}
     primitives["big_offsets"] = _check_big_offsets
     if rehearsal:
@@ -74,7 +74,7 @@ def _check_primitive(primitive: str, stage: Stage) -> None:
     if stage.backend != "triton":
         return
     _note_each_primitive(stage)
-    first, *others = (name for name, (owner, _) in CALLS.items() if owner == primitive)
+    first, *others = (name for name, call in CALLS.items() if call.primitive == primitive)
     usual = 1300, 1100, 100
     calls = [(first, dtype, usual) for dtype in DTYPES] + [(first, "float32", (300, 900, 300))]
     calls += [(name, "float32", usual) for name in others]

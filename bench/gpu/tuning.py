@@ -1,4 +1,4 @@
-"""Stage 3: times the neighbours of each entry of this card's tile table, and prints a new table.
+"""Tuning: times the neighbours of each entry of this card's tile table, and prints a new table.
 
 A size never recompiles, so jobs compile side by side on tiny inputs and take turns to time.
 """
@@ -18,16 +18,21 @@ from bench.gpu.calls import Inputs, prepare
 from bench.gpu.jobs import Job, Record, Stage
 from fastgssl.backends.selection import CannotCompileError
 from fastgssl.backends.triton import tiles
-from fastgssl.backends.triton.tiles import Strip, Tile
+from fastgssl.backends.triton.tiles import Panel, Stream, Tile
 
 # The call that each entry is timed on, and the rows of its two sides.
 CALL_OF = {
-    "values": ("logsumexp", 32_768),
-    "gradient": ("logsumexp_backward", 32_768),
+    "values": ("contrast", 32_768),
+    "gradient": ("contrast", 32_768),
     "distances": ("kernel_blocks", 32_768),
     "distance_gradient": ("kernel_sum", 16_384),
     "weighted_distances": ("kernel_backward", 16_384),
     "top_k": ("top_k-dot", 65_536),
+    "losses": ("contrast-strips", 16_384),
+    "whole_rows": ("contrast-rows-strips", 16_384),
+    "distance_strips": ("kernel_sum-strips", 16_384),
+    "top_k_strips": ("top_k-dot-strips", 16_384),
+    "contrast": ("contrast-kept", 2048),
     "rows": ("bias_prelu_backward", 2_000_000),
     "bank": ("bank_gather", 200_000),
     "spmm": ("spmm", 2_000_000),
@@ -40,28 +45,25 @@ def jobs(rehearsal: bool) -> dict[str, Job]:
     found: dict[str, Job] = {}
     for kind, planes in tiles.PAIRWISE["sm_90"]:
         found[f"{kind}-{planes}"] = functools.partial(_tune_pairwise, kind, planes)
-    return found | {kind: functools.partial(_tune_streaming, kind) for kind in tiles.STREAMING}
-
-
-def widths(entries: list[Tile]) -> list[int]:
-    """For each entry, a width that takes it. One that holds no more than the one before loops."""
-    held = [0, *(tile.features for tile in entries)]
-    return [now if now > before else 2 * before for before, now in itertools.pairwise(held)]
+    for table in ("PANELS", "STREAMING"):
+        found |= {kind: functools.partial(_tune, table, kind) for kind in getattr(tiles, table)}
+    return found
 
 
 def _tune_pairwise(kind: str, planes: int, stage: Stage) -> None:
-    chip = tiles.chip(stage.device)
-    entries, dtype = tiles.PAIRWISE[chip][kind, planes], (torch.bfloat16, torch.float32)[planes - 1]
-    for place, width in enumerate(widths(entries)):
-        new = Inputs(12, 12, width, dtype, stage.device)
-        _search(stage, kind, new, entries, place, _tiles_near(entries[place]))
-    stage.write(table=f'PAIRWISE["{chip}"]', key=repr((kind, planes)), entry=_code(entries))
+    chip, key = tiles.chip(stage.device), (kind, planes)
+    table, dtype = tiles.PAIRWISE[chip], (torch.bfloat16, torch.float32)[planes - 1]
+    new = Inputs(12, 12, table[key].features, dtype, stage.device)
+    _search(stage, kind, new, table, key, _tiles_near(table[key]))
+    stage.write(table=f'PAIRWISE["{chip}"]', key=repr(key), entry=_code(table[key]))
 
 
-def _tune_streaming(kind: str, stage: Stage) -> None:
-    new = Inputs(12, 12, 128, torch.float32, stage.device)
-    _search(stage, kind, new, tiles.STREAMING, kind, _strips_near(tiles.STREAMING[kind]))
-    stage.write(table="STREAMING", key=repr(kind), entry=_code(tiles.STREAMING[kind]))
+def _tune(name: str, kind: str, stage: Stage) -> None:
+    table, in_panels = getattr(tiles, name), name == "PANELS"
+    new = Inputs(12, 12, 128, torch.bfloat16 if in_panels else torch.float32, stage.device)
+    near = _panels_near(table[kind]) if in_panels else _streams_near(table[kind])
+    _search(stage, kind, new, table, kind, near)
+    stage.write(table=name, key=repr(kind), entry=_code(table[kind]))
 
 
 def _tiles_near(tile: Tile) -> Iterator[Tile]:
@@ -74,10 +76,16 @@ def _tiles_near(tile: Tile) -> Iterator[Tile]:
         yield tile._replace(stages=stages)
 
 
-def _strips_near(strip: Strip) -> Iterator[Strip]:
-    for elements in (strip.elements, strip.elements * 2, strip.elements * 4, strip.elements // 2):
-        for warps in (strip.warps, strip.warps * 2, max(1, strip.warps // 2)):
-            yield strip._replace(elements=elements, warps=warps)
+def _panels_near(panel: Panel) -> Iterator[Panel]:
+    for columns in (panel.columns, panel.columns * 2, panel.columns // 2):
+        for warps in (panel.warps, panel.warps // 2):
+            yield panel._replace(columns=columns, warps=warps)
+
+
+def _streams_near(stream: Stream) -> Iterator[Stream]:
+    for elements in (stream.elements * factor // 2 for factor in (2, 4, 8, 1)):
+        for warps in (stream.warps, stream.warps * 2, max(1, stream.warps // 2)):
+            yield stream._replace(elements=elements, warps=warps)
 
 
 def _search(
@@ -104,7 +112,7 @@ def _search(
             error, seconds = checks.error(results, expected), card.seconds(run, stage.device, 0.05)
             record = {"candidate": _code(candidate), "seconds": seconds, "error": error}
             stage.write(kind=kind, d=tiny.d, **record)
-            if error < 1e-3 and seconds < _NOISE * least:
+            if error < max(1e-3, torch.finfo(tiny.dtype).eps) and seconds < _NOISE * least:
                 best, least = candidate, seconds
         del run, results, expected
         torch.cuda.empty_cache()
@@ -112,8 +120,6 @@ def _search(
 
 
 def _code(entry: Any) -> str:
-    if isinstance(entry, list):
-        return f"[{', '.join(map(_code, entry))}]"
     return f"{type(entry).__name__}{tuple(entry)}"
 
 

@@ -137,9 +137,6 @@ OPS = {
     ),
     "edge_dot": Op(_graph, lambda m, x, edges: m.edge_dot(_as_graph(x, edges), x, x)),
 }
-for _name in ("sigmoid_loss", "pairwise_reduce", "edge_dot"):  # TRANSITION
-    if not hasattr(fastgssl, _name):
-        del OPS[_name]
 
 
 def checks(size: Size = Size()) -> Iterator[Check]:  # noqa: B008

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from fastgssl.backends.budget import budget_for
 from fastgssl.backends.precision import accumulator
 from fastgssl.backends.primitives.registry import define
 from fastgssl.ops import checks
@@ -21,8 +22,19 @@ def _median_distance(x: Tensor, y: Tensor | None) -> Tensor:
     points = points.to(accumulator(x.dtype)).contiguous()
     if len(points) < 2:
         return points.new_ones(())
-    median = torch.pdist(points).median()
+    has_pdist = points.device.type in ("cpu", "cuda")
+    median = torch.pdist(points).median() if has_pdist else _median_by_sorting(points)
     return median.masked_fill(median == 0, 1)
+
+
+def _median_by_sorting(points: Tensor) -> Tensor:
+    """The whole matrix of distances has each pair twice, above its diagonal's zeros."""
+    count, budget = len(points), budget_for(points.numel(), points.device)
+    step = max(1, budget // max(4 * points.nbytes, 1))
+    squares = torch.cat([(part[:, None] - points).square_().sum(2) for part in points.split(step)])
+    middle = count + 2 * ((count * (count - 1) // 2 - 1) // 2)
+    ordered = squares.flatten().sort().values
+    return torch.where(ordered[-1].isnan(), ordered[-1], ordered[middle].sqrt())
 
 
 _median = define(
@@ -37,6 +49,9 @@ def median_bandwidth(x: Tensor, y: Tensor | None = None) -> Tensor:
     """The lower median distance over distinct pairs of the rows of `x` and `y` pooled, or 1 if 0.
 
     Of n > 1,024 rows it takes rows floor(i n / 1,024). The 0-d result carries no gradient.
+
+    >>> fastgssl.median_bandwidth(torch.tensor([[0.0], [1.0], [3.0]]))
+    tensor(2.)
     """
     count = checks.floats("x", x, "N", "D").shape[0]
     if y is not None:

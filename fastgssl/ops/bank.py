@@ -48,9 +48,13 @@ class _Negatives(NamedTuple):
             )
         index, bank = self.index_, bank.to(query.dtype)
         if self.seed is not None:
-            from fastgssl.backends.torch.bank import _draw  # that backend loads on first use
+            from fastgssl.backends.torch.bank import (
+                draw_negatives,
+            )  # that backend loads on first use
 
-            index = _draw(slice(0, len(query)), len(bank), self.exclude, self.seed, self.per_query)
+            index = draw_negatives(
+                slice(0, len(query)), len(bank), self.exclude, self.seed, self.per_query
+            )
         if index is None:
             index = torch.arange(bank.shape[0], device=bank.device).expand(query.shape[0], -1)
         skipped = index == (-1 if self.exclude is None else self.exclude[:, None])

@@ -27,11 +27,11 @@ CHIPS = {
     "sm_90": (("cuda", 90, 32), 227 * 1024),
     "gfx942": (("hip", "gfx942", 64), 64 * 1024),
 }
-PAIRWISE_KERNELS = ("reduce_pairs", "reduce_distances", "top_k")
+TILE_LOOPS = ("reduce_pairs", "reduce_distances", "top_k")
 
 
 def usual_call(name, dtype):
-    """At the width that is benchmarked."""
+    """At the widest rows that every chip's tiles hold."""
     return f"{name}:{dtype}:{64 if name.startswith(('kernel_', 'top_k')) else 128}"
 
 
@@ -46,10 +46,11 @@ def compile_for(chip, calls):
 
 def faults(report, chip):
     """What is wrong with one compiled kernel."""
+    multiplies = report["kernel"] in TILE_LOOPS and "strips" not in report["call"]
     checks = {
         f"needs {report['shared']} bytes of shared memory": report["shared"] > CHIPS[chip][1],
         f"spills {report['spilled']} bytes": report["spilled"] > 0,
-        "uses no tensor cores": report["kernel"] in PAIRWISE_KERNELS and not report["tensor_cores"],
+        "uses no tensor cores": multiplies and not report["tensor_cores"],
         "has an atomic operation": report["atomics"] > 0,
         "has a load or store without a mask": report["unmasked"] > 0,
         "has a 32-bit offset": report["narrow_offsets"] > 0,

@@ -9,27 +9,21 @@ import sys
 
 import triton
 
-from bench.gpu.calls import CALLS, COMMON
-from bench.gpu.tuning import CALL_OF, widths
-from fastgssl.backends.triton.tiles import PAIRWISE
+from bench.gpu.calls import CALLS, COMMON, DTYPES
 from tests.gpu import compiler
 
-TABLE_OF = {"sm_90": "sm_90", "sm_80": "sm_80", "sm_86": "sm_80", "gfx942": "other"}
 STREAMS = ("bank_gather", "spmm", "spmm_extreme", "edge_dot", "row_softplus", "bias_prelu_backward")
 
 
 def calls(chip):
-    """Every tile entry. Then, for the H100, every variant and the extremes of width."""
-    names = CALLS if chip == "sm_90" else COMMON
-    found = [compiler.usual_call(name, "float32") for name in names]
-    for (kind, planes), entries in PAIRWISE[TABLE_OF[chip]].items():
-        looped = 2 * max(tile.features for tile in entries)
-        for dtype in ("bfloat16", "float16") if planes == 1 else ("float32",):
-            found += [f"{CALL_OF[kind][0]}:{dtype}:{d}" for d in (*widths(entries), looped)]
+    """Every table entry in every dtype. Then, for the H100, every variant and odd widths."""
+    found = [compiler.usual_call(name, dtype) for name in COMMON for dtype in DTYPES]
+    found += [f"top_k-segments:{dtype}:300" for dtype in DTYPES]  # the one product that is looped
     if chip != "sm_90":
         return found
-    narrow = [f"{name}:float16:1" for name in (*STREAMS, "logsumexp_backward", "top_k")]
-    return found + narrow + [f"{name}:bfloat16:1433" for name in STREAMS]
+    found += [compiler.usual_call(name, "float32") for name in CALLS]
+    found += [f"{name}:float16:1" for name in (*STREAMS, "contrast", "top_k")]
+    return found + [f"{name}:bfloat16:1433" for name in (*STREAMS, "contrast-strips")]
 
 
 def main(chips):

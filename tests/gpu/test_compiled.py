@@ -2,25 +2,31 @@
 
 import pytest
 
-from bench.gpu.calls import COMMON, DTYPES
+from bench.gpu.calls import COMMON
 from tests.gpu import compiler
 
+pytestmark = pytest.mark.slow
 SIZES = [8, 9, 10, 15, 16, 17, 64, 128, 1024, *range(1001, 1040), 2**16, 2**25]
 
 
-@pytest.mark.parametrize("chip", ["sm_80", "sm_86", "sm_90"])
-@pytest.mark.parametrize("family", ["pairwise", "others"])
-def test_every_kernel_compiles_in_every_dtype(family, chip):
-    sweeps = ("kernel_", "top_k", "logsumexp", "softplus_sum", "bank_sweep")
-    names = [name for name in COMMON if name.startswith(sweeps) == (family == "pairwise")]
-    calls = [compiler.usual_call(name, dtype) for name in names for dtype in DTYPES]
-    resized = [
-        f"{compiler.usual_call(name, 'float32')}:{n}:{n + 7}" for name in names for n in SIZES
-    ]
-    reports = compiler.compile_for(chip, calls + resized * (chip == "sm_90"))
-    assert {report["call"].partition(":")[0] for report in reports} == set(names)
+@pytest.mark.parametrize(
+    ("chip", "dtype"), [("sm_80", "float16"), ("sm_86", "float32"), ("sm_90", "bfloat16")]
+)
+@pytest.mark.parametrize("family", ["tiles", "others"])
+def test_every_kernel_compiles(family, chip, dtype):
+    """The chips share out the dtypes; `make gpu-compile` crosses them."""
+    names = [name for name, call in COMMON.items() if (call.plan == "tiles") == (family == "tiles")]
+    calls, resized = [compiler.usual_call(name, dtype) for name in names], []
+    if chip == "sm_90":
+        resized = [f"{call}:{n}:{n + 7}" for call in calls if "strips" not in call for n in SIZES]
+        resized += [f"contrast-strips:{dtype}:128:{n}:{n}" for n in SIZES] * (family != "tiles")
+        calls += [compiler.usual_call("contrast", "float32")] * (family == "tiles")
+    reports = compiler.compile_for(chip, calls + resized)
     assert [fault for report in reports for fault in compiler.faults(report, chip)] == []
     assert [report["call"] for report in reports if report["call"] in resized] == []
+    # A strip's kernel may serve two calls, and is reported for the first.
+    compiled = {report["call"].partition(":")[0] for report in reports}
+    assert {name for name in names if "strips" not in name} <= compiled <= set(names)
 
 
 def test_the_inspection_notices_planted_faults():

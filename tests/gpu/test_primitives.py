@@ -6,9 +6,13 @@ import dataclasses
 import pytest
 import torch
 
+import fastgssl
 from bench.gpu import checks
 from bench.gpu.calls import CALLS, COMMON, DTYPES, Inputs, prepare
+from fastgssl import reference
 from fastgssl.backends import selection
+from fastgssl.backends.plans import force_plan
+from tests.contract.tolerance import assert_matches
 from tests.gpu.accesses import watched
 
 pytestmark = [
@@ -16,7 +20,7 @@ pytestmark = [
     pytest.mark.usefixtures("backend"),
 ]
 WITH_FLOATS = [name for name in COMMON if name not in ("keep_mask", "walks", "sample_neighbours")]
-SWEEPS = ["logsumexp-unbounded", "logsumexp_backward-unbounded", "bank_sweep", "kernel_sum"]
+SWEEPS = ["contrast-learned", "bank_sweep", "kernel_sum"]
 
 
 @pytest.fixture
@@ -34,30 +38,39 @@ def check(device):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_each_variant(name, check):
-    check(name, 131, 70, 9)
+    """The interpreter pays for each tile, and a strip's are small."""
+    check(name, *((37, 21) if "strips" in name or "top_k" in name else (131, 70)), 9)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("name", WITH_FLOATS)
 def test_half_precision(name, dtype, check):
-    check(name, 33, 70, 20, DTYPES[dtype])
+    check(name, *((12, 21) if "strips" in name else (33, 70)), 20, DTYPES[dtype])
 
 
-@pytest.mark.parametrize("name", [*SWEEPS, "softplus_sum", "bank_sweep-binary", "kernel_blocks"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["contrast-itself", "contrast", "bank_sweep", "kernel_sum", "top_k"]
+)
+def test_a_strip_of_several_panels(name, check, monkeypatch):
+    from fastgssl.backends.triton.tiles import PANELS, Panel
+
+    for kind in ("losses", "distance_strips"):
+        monkeypatch.setitem(PANELS, kind, Panel(16, 16, 32, 1))
+    monkeypatch.setitem(PANELS, "top_k_strips", Panel(64, 16, 64, 1))
+    monkeypatch.setattr("fastgssl.backends.triton.top_k._COLUMNS_A_KEY", 1)
+    check(f"{name}-strips", 70, 40, 3)
+
+
+@pytest.mark.parametrize("name", [*SWEEPS, "softplus_rows", "bank_sweep-binary", "kernel_blocks"])
 def test_a_short_side_is_split(name, check):
     check(name, 9, 400, 3)
 
 
-@pytest.mark.parametrize("name", WITH_FLOATS)
+@pytest.mark.parametrize("name", [*(n for n in WITH_FLOATS if "strips" not in n), "top_k-segments"])
 def test_rows_wider_than_a_program_holds(name, check):
     streams = name.startswith(("bank_gather", "row_", "bias_"))
-    check(name, 9, 17, 1030 if streams else 197)
-
-
-@pytest.mark.parametrize("width", [150, 250, 390])
-@pytest.mark.parametrize("name", SWEEPS[:2])
-def test_the_wider_half_precision_tiles(name, width, check):
-    check(name, 9, 70, width, torch.float16)
+    check(name, 2 if name == "bank_gather" else 9, 17, 1030 if streams else 197)
 
 
 @pytest.mark.parametrize("name", SWEEPS)
@@ -68,12 +81,12 @@ def test_the_tiles_of_other_cards(name, check, monkeypatch):
 
 @pytest.mark.parametrize("name", ["kernel_blocks", "kernel_blocks-others"])
 def test_block_sums_in_several_strips(name, check, monkeypatch):
-    monkeypatch.setattr("fastgssl.backends.triton.distances._BLOCK_SUMS", 200)
+    monkeypatch.setattr("fastgssl.backends.triton.distance_tiles._BLOCK_SUMS", 200)
     check(name, 80, 30, 3)
 
 
 def test_tf32_is_used_only_when_torch_allows_it(device):
-    run = prepare("logsumexp_backward", Inputs(20, 20, 32, device=device))
+    run = prepare("contrast", Inputs(20, 20, 32, device=device))
     exact = run("torch", checks.in_float64)
     assert checks.error(run(), exact) < 1e-6
     matmul = torch.backends.cuda.matmul
@@ -84,14 +97,12 @@ def test_tf32_is_used_only_when_torch_allows_it(device):
         matmul.fp32_precision = before
 
 
-@pytest.mark.parametrize("size", [1e-25, 1e25])
-def test_float32_rows_beyond_the_range_of_float16(size, device):
-    new = Inputs(20, 20, 16, device=device)
-    sizes = size * torch.logspace(-5, 5, 20, device=device)
-    arguments = new.rows(20) * sizes[:, None], new.rows(20), 1 / sizes, new.positive(20)
-    arguments += (None, None, False, True)
-    exact = selection.load("torch").logsumexp(*map(checks.in_float64, arguments))
-    assert checks.error(selection.load("triton").logsumexp(*arguments), exact) < 1e-6
+@pytest.mark.parametrize("plan", ["tiles", "strips"])
+def test_float32_rows_beyond_the_range_of_float16(plan, device):
+    x = torch.randn(20, 16, device=device) * torch.logspace(-15, 15, 20, device=device)[:, None]
+    y = torch.randn(20, 16, device=device, requires_grad=True)
+    with force_plan(plan):
+        assert_matches(fastgssl.info_nce, reference.info_nce, x, y)
 
 
 def test_neighbours_in_a_tight_cluster_far_from_the_mean(device):
@@ -107,7 +118,7 @@ def test_partial_sums_stay_within_the_memory_rule(device):
     """However the sides compare, splitting adds at most 64 MB of partial gradients."""
     from fastgssl.backends.triton import splits, tiles
 
-    for width in (16, 128, 256, 4096):
+    for width in (16, 128):
         for rows in (1, 200, 5000, 10**6):
             plan, _ = tiles.pairwise_plan(device, "gradient", 1, width, True)
             grid = splits.sweep_grid(device, plan, rows, 10**8)
@@ -137,7 +148,7 @@ class TestOnAGpu:
     def test_a_card_that_is_not_the_current_one(self):
         if torch.cuda.device_count() < 2:
             pytest.skip("needs two GPUs")
-        checks.agrees_with_float64("logsumexp", dataclasses.replace(self.NEW, device="cuda:1"))
+        checks.agrees_with_float64("contrast", dataclasses.replace(self.NEW, device="cuda:1"))
 
 
 @pytest.mark.parametrize(

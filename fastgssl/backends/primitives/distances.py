@@ -3,11 +3,13 @@
 `kernel` is "rbf" (exp(-d^2 / 2 s^2)), "laplacian" (exp(-d / s)) or "energy" (-d). The first two
 are averaged over the `bandwidths` s, an acc vector. A backend that expands d^2 as
 |x|^2 + |y|^2 - 2 x.y centres the points, and takes d^2 and the pair's gradient from differences
-where d^2 < near(D) (|x|^2 + |y|^2). Zero distance has zero gradient. "wide" is `precision.widest`.
+where d^2 < near(D) (|x|^2 + |y|^2). Its products keep all their bits, whatever torch allows.
+Zero distance has zero gradient. "wide" is `precision.widest`.
 """
 
 from torch import Tensor
 
+from fastgssl.backends.plans import Plan
 from fastgssl.backends.precision import widest
 from fastgssl.backends.primitives.registry import gradient_like, primitive
 
@@ -55,10 +57,12 @@ def kernel_backward(
     weights: Tensor,
     need_x: bool,
     need_y: bool,
+    plan: Plan,
 ) -> tuple[Tensor, Tensor]:
     """The acc gradients of sum(weights * kernel_blocks(x, y)), shaped like `x` and `y`.
 
     `weights` is [G, H], in acc or the dtype of `x`; with `y=None` it is symmetric, with a zero
-    diagonal. Sets of one point (S = T = 1) make this the backward of `kernel_matrix`.
+    diagonal. Sets of one point (S = T = 1) make this the backward of `kernel_matrix`. `plan`
+    is chosen in forward, since backward may run on a thread that does not have its budget.
     """
     return gradient_like(x, need_x, bandwidths), gradient_like(y, need_y, bandwidths)

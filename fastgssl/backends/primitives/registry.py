@@ -103,8 +103,6 @@ def primitive(
                 check(*arguments)
             first = arguments[0][0] if isinstance(arguments[0], tuple) else arguments[0]
             module = selection.implementation(backend, first.device, first.dtype)
-            if not hasattr(module, name):  # TRANSITION
-                module = selection.load("torch")
             if not (_abandoned and backend == "auto" and (family, first.device) in _abandoned):
                 try:
                     return getattr(module, name)(*arguments)

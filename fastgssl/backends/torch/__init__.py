@@ -1,6 +1,7 @@
 """The primitives in plain PyTorch, a strip of rows at a time: any device, and float64.
 
-Unlike the Triton backend, it may wait for the device where a shape depends on values.
+Distances and neighbours wait for the device, since their work depends on values, but never inside a
+loop.
 """
 
 import torch
@@ -13,7 +14,6 @@ from fastgssl.backends.torch.distances import (
     kernel_matrix,
     kernel_sum,
 )
-from fastgssl.backends.torch.pairwise import top_k
 from fastgssl.backends.torch.products import products, products_backward
 from fastgssl.backends.torch.rows import (
     bias_prelu,
@@ -23,6 +23,7 @@ from fastgssl.backends.torch.rows import (
 from fastgssl.backends.torch.sampling import keep_mask, sample_neighbours, walks
 from fastgssl.backends.torch.softplus import softplus_rows
 from fastgssl.backends.torch.spmm import build_csr, edge_dot, edit_csr, spmm, spmm_extreme
+from fastgssl.backends.torch.top_k import top_k
 
 __all__ = [
     "bank_gather",

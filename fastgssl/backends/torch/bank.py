@@ -5,17 +5,17 @@ import math
 import torch
 from torch import Tensor
 
+from fastgssl.backends.plans import plan_for
 from fastgssl.backends.precision import product, softplus
-from fastgssl.backends.torch.pairwise import logit_strips, shift_for
 from fastgssl.backends.torch.sampling import below, random_words
-from fastgssl.backends.torch.strips import gradient_for, strips
+from fastgssl.backends.torch.strips import gradient_for, spans, strips
 
 
 def _reduce(logits: Tensor, offset: Tensor | None) -> tuple[Tensor, Tensor]:
     """Each row's value, and its slope in each logit. Overwrites `logits`."""
     if offset is not None:
         return softplus(logits.sub_(offset)).sum(1), logits.sigmoid_()
-    shift = shift_for(logits.amax(1, keepdim=True))
+    shift = logits.amax(1, keepdim=True).nan_to_num_(math.nan, math.inf, 0)
     total = logits.sub_(shift).exp_().sum(1, keepdim=True)
     return (shift + total.log())[:, 0], logits.div_(total.masked_fill(total == 0, 1))
 
@@ -24,7 +24,9 @@ def _without_negatives(query: Tensor, offset: Tensor | None) -> Tensor:
     return query.new_full((len(query),), -math.inf if offset is None else 0)
 
 
-def _draw(rows: slice, size: int, exclude: Tensor | None, seed: Tensor, count: int) -> Tensor:
+def draw_negatives(
+    rows: slice, size: int, exclude: Tensor | None, seed: Tensor, count: int
+) -> Tensor:
     words = random_words(torch.arange(rows.start, rows.stop, device=seed.device), count, seed)
     if exclude is None:
         return below(words, size)
@@ -46,7 +48,7 @@ def bank_gather(
     for rows in strips(len(query) if count else 0, count * max(bank.shape[1], 8), query, bank):
         if index is None:
             assert seed is not None
-            chosen = _draw(rows, len(bank), exclude, seed, count)
+            chosen = draw_negatives(rows, len(bank), exclude, seed, count)
         else:
             chosen = index[rows]
         negatives = bank.index_select(0, chosen.flatten()).unflatten(0, chosen.shape)
@@ -55,7 +57,7 @@ def bank_gather(
         if exclude is not None and index is not None:
             skipped = chosen == exclude[rows, None]
             logits.masked_fill_(skipped, -math.inf)
-            negatives[skipped] = 0
+            negatives.masked_fill_(skipped[:, :, None], 0)
         values[rows], slopes = _reduce(logits, offset)
         if need_grad:
             grad[rows] = product(slopes[:, None], negatives)[:, 0]
@@ -66,9 +68,14 @@ def bank_sweep(
     query: Tensor, bank: Tensor, exclude: Tensor | None, offset: Tensor | None, need_grad: bool
 ) -> tuple[Tensor, Tensor]:
     values, grad = _without_negatives(query, offset), gradient_for(query, need_grad)
-    bank, ids = bank.to(query.dtype), torch.arange(len(bank), device=bank.device)
-    for rows, logits in logit_strips(query, bank, exclude, ids):
+    height = plan_for("sum", query, bank).strip // max(len(bank), 1)
+    bank = bank.to(query.dtype)
+    for rows in spans(len(query) if len(bank) else 0, height):
+        logits = product(query[rows], bank.T)
+        if exclude is not None:
+            logits.scatter_(1, exclude[rows, None].long(), -math.inf)
         values[rows], slopes = _reduce(logits, offset)
         if need_grad:
             grad[rows] = product(slopes, bank)
+        del logits, slopes
     return values, grad

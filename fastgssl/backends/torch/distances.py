@@ -1,69 +1,147 @@
-"""Kernels of distances, on strips of the expanded squared distance."""
+"""Kernels of distances, on strips of the expanded squared distance.
 
-from collections.abc import Callable, Iterator
+How many near pairs a strip has depends on its values. A first loop serves all the far pairs and
+counts the others. After one wait for those counts, a second loop revisits the strips that have any.
+"""
+
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from fastgssl.backends.plans import Plan, plan_for
 from fastgssl.backends.precision import accumulator, add_rows, product, widest
 from fastgssl.backends.primitives.distances import near
-from fastgssl.backends.torch.strips import gradient_for, strips
+from fastgssl.backends.torch.products import full_float32
+from fastgssl.backends.torch.strips import gradient_for, spans
+
+_BUFFERS = 10  # of a strip's size, at the most
 
 
-class Strip(NamedTuple):
+class _Strip(NamedTuple):
+    batches: slice
     rows: slice
-    squared: Tensor
-    near: Tensor  # [P, 2]: the places in `squared` that were taken from differences
 
 
-class Points:
-    """Two [N, D] sets of points, with copies centred on a typical point of the first."""
+class _Far(NamedTuple):
+    """A strip's values [batches, rows, columns] and any slopes, with 0 for the near pairs."""
 
-    def __init__(self, x: Tensor, y: Tensor) -> None:
-        dtype = accumulator(x.dtype)
-        self.x, self.y = x, y
+    strip: _Strip
+    values: Tensor
+    slopes: Tensor
+
+
+class _Near(NamedTuple):
+    """Some near pairs, as rows of the pooled sides."""
+
+    rows: Tensor
+    columns: Tensor
+    differences: Tensor
+    values: Tensor
+    slopes: Tensor
+
+
+class _Pairs:
+    """The points x[b] and y[b] of each batch. Without y, those of x[b] with each other."""
+
+    def __init__(self, x: Tensor, y: Tensor | None, kernel: tuple[str, Tensor], plan: Plan) -> None:
+        dtype, self.itself, self.kernel = accumulator(x.dtype), y is None, kernel
+        self.given = x, x if y is None else y
         # A median is one of the coordinates, so points on a grid stay exact.
-        sample = x[:: len(x) // 64 + 1].to(dtype).sort(0).values
-        centre = sample[len(sample) // 2].nan_to_num(0, 0, 0) if len(x) else 0
-        self.centred_x = x.to(dtype) - centre
-        self.centred_y = self.centred_x if y is x else y.to(dtype) - centre
+        sample = x[:, :: x.shape[1] // 64 + 1].to(dtype).sort(1).values
+        centre = sample[:, sample.shape[1] // 2, None].nan_to_num(0, 0, 0) if x.shape[1] else 0
+        self.x = x.to(dtype) - centre
+        self.y = self.x if y is None else y.to(dtype) - centre
+        self.norms = self.x.square().sum(2), self.y.square().sum(2)
+        self.elements = min(plan.strip, plan.spare // (_BUFFERS * dtype.itemsize))
+        (count, rows, _), columns = x.shape, self.y.shape[1]
+        self.strips = [
+            _Strip(batches, part)
+            for batches in spans(count if columns else 0, self.elements // max(rows * columns, 1))
+            for part in spans(rows, self.elements // columns)
+        ]
+        self._counts: list[Tensor] = []
 
-    def strips(self) -> Iterator[Strip]:
-        x, y = self.centred_x, self.centred_y
-        x_norms, y_norms = x.square().sum(1), y.square().sum(1)
-        for rows in strips(len(x), 2 * len(y), x, y):
-            norms = x_norms[rows, None] + y_norms
-            squared = product(x[rows], y.T).mul_(-2).add_(norms)
-            strip = Strip(rows, squared, (squared <= norms.mul_(near(x.shape[-1]))).nonzero())
-            for i, j, difference in self._near_pairs(strip):
-                squared[i, j] = difference.square_().sum(1)
-            yield strip
+    def _expand(self, strip: _Strip) -> tuple[Tensor, Tensor]:
+        """The squared distances, and which pairs are near. No point is near itself."""
+        with full_float32(self.x.device):
+            squared = product(self.x[strip], self.y[strip.batches].mT)
+        norms = self.norms[0][strip][:, :, None] + self.norms[1][strip.batches, None]
+        torch.add(norms, squared, alpha=-2, out=squared)
+        is_near = squared < norms.mul_(near(self.x.shape[2]))
+        if self.itself:
+            is_near.diagonal(strip.rows.start, 1, 2).fill_(False)
+        return squared, is_near
 
-    def add_gradients(self, strip: Strip, slopes: Tensor, x_grad: Tensor, y_grad: Tensor) -> None:
-        """Add slopes[i, j] (x[i] - y[j]) to x_grad[i], and its opposite to y_grad[j]."""
-        need_x, need_y = x_grad.dim() == 2, y_grad.dim() == 2
-        for i, j, difference in self._near_pairs(strip):
-            difference *= slopes[i, j, None]
-            slopes[i, j] = 0
-            if need_x:
-                add_rows(x_grad[strip.rows], i, difference)
-            if need_y:
-                add_rows(y_grad, j, -difference)
-        x, y = self.centred_x[strip.rows], self.centred_y
-        if need_x:
-            x_grad[strip.rows] += x * slopes.sum(1, keepdim=True) - product(slopes, y)
-        if need_y:
-            y_grad.addcmul_(y, slopes.sum(0)[:, None]).addmm_(slopes.T, x, alpha=-1)
+    def far(self, with_slopes: bool = False) -> Iterator[_Far]:
+        for strip in self.strips:
+            squared, dropped = self._expand(strip)
+            self._counts.append(dropped.count_nonzero())
+            if self.itself:
+                dropped.diagonal(strip.rows.start, 1, 2).fill_(True)
+            values, slopes = _evaluate(squared, *self.kernel, with_slopes)
+            del squared
+            if with_slopes:
+                slopes.masked_fill_(dropped, 0)
+            yield _Far(strip, values.masked_fill_(dropped, 0), slopes)
+            del values, slopes
 
-    def _near_pairs(self, strip: Strip) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        for part in strips(len(strip.near), self.x.shape[1]):
-            i, j = strip.near[part].T
-            yield i, j, self.x[strip.rows][i].to(strip.squared.dtype) - self.y[j]
+    def near(self, with_slopes: bool = False) -> Iterator[_Near]:
+        """Call it after `far`. The same product on the same strip finds the same pairs."""
+        counts = torch.stack(self._counts).tolist() if self._counts else []
+        x, y = (side.flatten(0, 1) for side in self.given)
+        for strip, count in zip(self.strips, counts, strict=True):
+            if not count:
+                continue
+            is_near = self._expand(strip)[1]
+            (_, height, width), before = is_near.shape, is_near.flatten().cumsum(0)
+            for part in spans(count, max(self.elements, 2**14) // (x.shape[1] + 4)):
+                ordinals = torch.arange(part.start, part.stop, device=x.device)
+                places = torch.searchsorted(before, ordinals, right=True)
+                batches = strip.batches.start + places // (height * width)
+                rows = batches * self.x.shape[1] + strip.rows.start + places // width % height
+                columns = batches * width + places % width
+                differences = x[rows].to(self.x.dtype) - y[columns]
+                squared = differences.square().sum(1)
+                yield _Near(
+                    rows, columns, differences, *_evaluate(squared, *self.kernel, with_slopes)
+                )
+
+
+class _Gradients:
+    """Sums of slopes[i, j] (x[i] - y[j]) for x[i], and of its opposite for y[j]."""
+
+    def __init__(self, pairs: _Pairs, need_x: bool, need_y: bool) -> None:
+        self.pairs, self.need_x, self.need_y = pairs, need_x, need_y and not pairs.itself
+        self.x, self.y = gradient_for(pairs.x, need_x), gradient_for(pairs.y, self.need_y)
+
+    def add_far(self, strip: _Strip, slopes: Tensor) -> None:
+        x, y = self.pairs.x[strip], self.pairs.y[strip.batches]
+        with full_float32(x.device):
+            if self.need_x:
+                self.x[strip] += x * slopes.sum(2, keepdim=True) - product(slopes, y)
+            if self.need_y:
+                part = self.y[strip.batches].addcmul_(y, slopes.sum(1)[:, :, None])
+                part.baddbmm_(slopes.mT, x, alpha=-1)
+
+    def add_near(self, pairs: _Near) -> None:
+        terms = (
+            pairs.differences.mul_(pairs.slopes[:, None]) if self.need_x or self.need_y else None
+        )
+        if terms is not None and self.need_x:
+            add_rows(self.x.flatten(0, 1), pairs.rows, terms)
+        if terms is not None and self.need_y:
+            add_rows(self.y.flatten(0, 1), pairs.columns, terms.neg_())
+
+    def shaped_like(self, x: Tensor, y: Tensor | None) -> tuple[Tensor, Tensor]:
+        x_gradient = self.x.mul_(2) if y is None else self.x
+        y_shape = y.shape if self.need_y and y is not None else 0
+        return x_gradient.view(x.shape if self.need_x else 0), self.y.view(y_shape)
 
 
 def _evaluate(
-    squared: Tensor, kernel: str, bandwidths: Tensor, with_slopes: bool = False
+    squared: Tensor, kernel: str, bandwidths: Tensor, with_slopes: bool
 ) -> tuple[Tensor, Tensor]:
     """The kernel and, if asked, the c for which its gradient in x is c (x - y)."""
     argument = squared if kernel == "rbf" else squared.sqrt()
@@ -81,42 +159,24 @@ def _evaluate(
     return values, slopes
 
 
-def _sweep(
-    x: Tensor,
-    y: Tensor | None,
-    kernel: str,
-    bandwidths: Tensor,
-    needs: tuple[bool, bool],
-    weigh: Callable[[slice, Tensor], object] | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The sum of k over pairs of rows, and its gradients once `weigh` has scaled each strip."""
-    points = Points(x, x if y is None else y)
-    total = x.new_zeros((), dtype=widest(x.device))
-    x_grad = gradient_for(points.centred_x, needs[0])
-    y_grad = gradient_for(points.centred_y, needs[1] and y is not None)
-    for strip in points.strips():
-        values, slopes = _evaluate(strip.squared, kernel, bandwidths, any(needs))
-        if y is None:
-            values.diagonal(strip.rows.start).zero_()
-        total += values.sum(dtype=total.dtype)
-        if any(needs):
-            if weigh is not None:
-                weigh(strip.rows, slopes)
-            points.add_gradients(strip, slopes, x_grad, y_grad)
-    return total, x_grad.mul_(2) if y is None else x_grad, y_grad
-
-
 def kernel_sum(
     x: Tensor, y: Tensor | None, kernel: str, bandwidths: Tensor, need_x: bool, need_y: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    need_y = need_y and y is not None
-    totals = x.new_zeros(len(x), dtype=widest(x.device))
-    x_grad = bandwidths.new_zeros(x.shape if need_x else (len(x), 0))
-    y_grad = bandwidths.new_zeros(y.shape if need_y and y is not None else (len(x), 0))
-    for b in range(len(x)):
-        other = None if y is None else y[b]
-        totals[b], x_grad[b], y_grad[b] = _sweep(x[b], other, kernel, bandwidths, (need_x, need_y))
-    return totals, x_grad if need_x else x_grad.view(0), y_grad if need_y else y_grad.view(0)
+    pairs = _Pairs(x, y, (kernel, bandwidths), plan_for("distances", x, y))
+    gradients = _Gradients(pairs, need_x, need_y)
+    totals = x.new_zeros(x.shape[:2], dtype=widest(x.device))
+    for strip, values, slopes in pairs.far(need_x or need_y):
+        totals[strip] = values.sum(2, dtype=totals.dtype)
+        gradients.add_far(strip, slopes)
+        del values, slopes
+    for some in pairs.near(need_x or need_y):
+        add_rows(totals.flatten(), some.rows, some.values.to(totals.dtype))
+        gradients.add_near(some)
+    return totals.sum(1), *gradients.shaped_like(x, y)
+
+
+def _pooled(sets: Tensor) -> Tensor:
+    return sets.flatten(0, 1)[None]
 
 
 def _set_of(rows: slice, sets: Tensor) -> Tensor:
@@ -124,18 +184,26 @@ def _set_of(rows: slice, sets: Tensor) -> Tensor:
 
 
 def kernel_blocks(x: Tensor, y: Tensor | None, kernel: str, bandwidths: Tensor) -> Tensor:
-    others = x if y is None else y
+    others, plan = x if y is None else y, plan_for("distances", x, y)
+    pairs = _Pairs(_pooled(x), None if y is None else _pooled(y), (kernel, bandwidths), plan)
     blocks = x.new_zeros((len(x), len(others)), dtype=widest(x.device))
-    for strip in Points(x.flatten(0, 1), others.flatten(0, 1)).strips():
-        values = _evaluate(strip.squared, kernel, bandwidths)[0].unflatten(1, others.shape[:2])
-        add_rows(blocks, _set_of(strip.rows, x), values.sum(2, dtype=blocks.dtype))
+    for strip, values, _ in pairs.far():
+        by_set = values[0].unflatten(1, others.shape[:2]).sum(2, dtype=blocks.dtype)
+        add_rows(blocks, _set_of(strip.rows, x), by_set)
+        del values, by_set
+    for some in pairs.near():
+        places = some.rows // x.shape[1] * len(others) + some.columns // others.shape[1]
+        add_rows(blocks.flatten(), places, some.values.to(blocks.dtype))
     return blocks.triu_(1) + blocks.T if y is None else blocks
 
 
 def kernel_matrix(x: Tensor, y: Tensor, kernel: str, bandwidths: Tensor) -> Tensor:
+    pairs = _Pairs(x[None], y[None], (kernel, bandwidths), plan_for("distances", x, y))
     matrix = x.new_empty((len(x), len(y)))
-    for strip in Points(x, y).strips():
-        matrix[strip.rows] = _evaluate(strip.squared, kernel, bandwidths)[0]
+    for strip, values, _ in pairs.far():
+        matrix[strip.rows] = values[0]
+    for some in pairs.near():
+        matrix[some.rows, some.columns] = some.values.to(matrix.dtype)
     return matrix
 
 
@@ -147,15 +215,16 @@ def kernel_backward(
     weights: Tensor,
     need_x: bool,
     need_y: bool,
+    plan: Plan,
 ) -> tuple[Tensor, Tensor]:
     others = x if y is None else y
-
-    def weigh(rows: slice, slopes: Tensor) -> None:
-        slopes.unflatten(1, others.shape[:2]).mul_(weights[_set_of(rows, x), :, None])
-
-    flat = None if y is None else y.flatten(0, 1)
-    _, x_grad, y_grad = _sweep(x.flatten(0, 1), flat, kernel, bandwidths, (need_x, need_y), weigh)
-    return (
-        x_grad.view(x.shape if need_x else 0),
-        y_grad.view(y.shape if need_y and y is not None else 0),
-    )
+    pairs = _Pairs(_pooled(x), None if y is None else _pooled(y), (kernel, bandwidths), plan)
+    gradients = _Gradients(pairs, need_x, need_y)
+    for strip, values, slopes in pairs.far(True):
+        slopes[0].unflatten(1, others.shape[:2]).mul_(weights[_set_of(strip.rows, x), :, None])
+        gradients.add_far(strip, slopes)
+        del values, slopes
+    for some in pairs.near(True):
+        some.slopes.mul_(weights[some.rows // x.shape[1], some.columns // others.shape[1]])
+        gradients.add_near(some)
+    return gradients.shaped_like(x, y)

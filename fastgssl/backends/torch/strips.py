@@ -1,17 +1,30 @@
-"""Cuts work into strips of rows, so that temporaries stay linear in the inputs."""
+"""Cuts work into strips of rows, so that temporaries stay within the memory budget."""
 
 from collections.abc import Iterator
 
 from torch import Tensor
 
-_MIN_ELEMENTS = 2**20
+from fastgssl.backends.budget import budget_for
+
+_CPU_ELEMENTS = 2**20  # that stay in the last-level cache
+_DEVICE_ELEMENTS = 2**26  # enough to hide a launch
+_LEAST_ELEMENTS = 2**14
+_BYTES_AN_ELEMENT = 48  # in all of a strip's temporaries
+
+
+def spans(count: int, step: int) -> Iterator[slice]:
+    """Slices of range(count), each `step` long, or one if that is less."""
+    step = max(1, step)
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
 def strips(count: int, row_size: int, *inputs: Tensor) -> Iterator[slice]:
-    """Slices of range(count) whose rows, of `row_size` elements each, fit one temporary."""
-    elements = max(_MIN_ELEMENTS, sum(tensor.numel() for tensor in inputs) // 8)
-    step = max(1, elements // max(1, row_size))
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+    """Slices of range(count) whose rows, of `row_size` elements each, fit the thread's budget."""
+    device = inputs[0].device
+    budget = budget_for(sum(tensor.numel() for tensor in inputs), device)
+    most = _CPU_ELEMENTS if device.type == "cpu" else _DEVICE_ELEMENTS
+    elements = min(most, max(_LEAST_ELEMENTS, budget // _BYTES_AN_ELEMENT))
+    return spans(count, elements // max(1, row_size))
 
 
 def gradient_for(x: Tensor, needed: bool) -> Tensor:

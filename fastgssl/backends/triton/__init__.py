@@ -5,6 +5,7 @@ import torch
 from fastgssl.backends.torch.products import products, products_backward
 from fastgssl.backends.torch.spmm import build_csr, edit_csr
 from fastgssl.backends.triton.bank import bank_gather, bank_sweep
+from fastgssl.backends.triton.contrast import contrast, contrast_backward
 from fastgssl.backends.triton.distances import (
     kernel_backward,
     kernel_blocks,
@@ -12,14 +13,13 @@ from fastgssl.backends.triton.distances import (
     kernel_sum,
 )
 from fastgssl.backends.triton.launch import INTERPRETED
-from fastgssl.backends.triton.pairwise import logsumexp, logsumexp_backward, softplus_sum
 from fastgssl.backends.triton.rows import (
     bias_prelu,
     bias_prelu_backward,
-    finish_gradient,
     row_softplus,
 )
 from fastgssl.backends.triton.sampling import keep_mask, sample_neighbours, walks
+from fastgssl.backends.triton.softplus import softplus_rows
 from fastgssl.backends.triton.spmm import edge_dot, spmm, spmm_extreme
 from fastgssl.backends.triton.top_k import top_k
 
@@ -32,21 +32,20 @@ __all__ = [
     "bias_prelu",
     "bias_prelu_backward",
     "build_csr",
+    "contrast",
+    "contrast_backward",
     "edge_dot",
     "edit_csr",
-    "finish_gradient",
     "keep_mask",
     "kernel_backward",
     "kernel_blocks",
     "kernel_matrix",
     "kernel_sum",
-    "logsumexp",
-    "logsumexp_backward",
     "products",
     "products_backward",
     "row_softplus",
     "sample_neighbours",
-    "softplus_sum",
+    "softplus_rows",
     "spmm",
     "spmm_extreme",
     "top_k",

@@ -1,15 +1,26 @@
 """Launchers of the memory-bank losses."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from fastgssl.backends.plans import plan_for
 from fastgssl.backends.triton.launch import blocks_of, launch
-from fastgssl.backends.triton.pairwise import reduce_pairs
+from fastgssl.backends.triton.pairwise import (
+    apply_step,
+    loss_panels,
+    reduce_pairs,
+    sum_exponentials,
+)
 from fastgssl.backends.triton.planes import planes_of, split
-from fastgssl.backends.triton.splits import merge, new_sums, or_empty, split_grid
-from fastgssl.backends.triton.tiles import streaming_shape
+from fastgssl.backends.triton.splits import merge, named, new_sums, or_empty, split_grid
+from fastgssl.backends.triton.strips import Buffers, add_gradient, cut, multiply
+from fastgssl.backends.triton.tiles import holds, streaming_shape
 from fastgssl.kernels import bank as kernels
-from fastgssl.kernels.pairwise import Side, Sums, logsumexp_forward
+from fastgssl.kernels.loss_strips import StepResults
+from fastgssl.kernels.pairwise import Side, Sums, logsumexp_backward, logsumexp_forward
+from fastgssl.kernels.planes import Planes
 
 
 def bank_gather(
@@ -26,7 +37,8 @@ def bank_gather(
     shape, warps = streaming_shape("bank", width)
     owners = blocks_of(queries, shape.rows.value) * shape.slices.value
     programs, splits = split_grid(query.device, owners, blocks_of(count, 16), 32)
-    out = new_sums(query, splits, (queries, width), offset is None, True, need_grad)
+    wanted = named(shifts=offset is None, totals=True, gradient=need_grad)
+    out = new_sums(query, splits, query.shape, *wanted)
     source = kernels.Negatives(exclude, index, seed if index is None else None)
     arguments = query, bank, source, offset, out, queries, len(bank), count, splits, shape
     launch(kernels.bank_gather, programs, query.device, *arguments, warps=warps)
@@ -36,25 +48,78 @@ def bank_gather(
 def bank_sweep(
     query: Tensor, bank: Tensor, exclude: Tensor | None, offset: Tensor | None, need_grad: bool
 ) -> tuple[Tensor, Tensor]:
-    x = planes_of(query)
+    plan, width = plan_for("sum", query, bank), query.shape[1]
+    row_ids = None if exclude is None else exclude.int()
+    data: tuple[Any, Any] = offset, row_ids
+    if offset is None:
+        ids = None if exclude is None else _numbers(bank)
+        data = Side(row_ids, None, None), Side(ids, None, None)
+    wanted = named(shifts=offset is None, totals=True, gradient=need_grad)
+    if not (len(query) and len(bank)):
+        return _finish(_nothing(query, wanted))
+    if not (plan.tiles and holds(query.device, "gradient", width)):
+        return _finish(_on_strips(query, bank, data, wanted, plan.strip))
     # Both sides must be float16. One plane holds a bfloat16 row, whose 8 bits it exceeds.
     y = split(bank, low=False) if bank.dtype == torch.bfloat16 else planes_of(bank)
-    row_ids = None if exclude is None else exclude.int()
-    data: tuple[object, object]
-    if offset is not None:
-        step, data = kernels.bank_softplus, (offset, row_ids)
-    else:
-        ids = None if exclude is None else torch.arange(len(bank), device=bank.device).int()
-        step, data = logsumexp_forward, (Side(row_ids, None, None), Side(ids, None, None))
-    width, shifts = query.shape[1], offset is None
-    return _finish(
-        reduce_pairs(step, x, y, data, width, shifts=shifts, totals=True, gradient=need_grad)
-    )
+    step = logsumexp_forward if offset is None else kernels.bank_softplus
+    return _finish(merge(reduce_pairs(step, planes_of(query), y, data, width, wanted)))
+
+
+def _nothing(query: Tensor, wanted: list[str]) -> Sums:
+    parts = new_sums(query, 1, query.shape, *wanted)
+    return Sums(*(None if part is None else part[0].zero_() for part in parts))
+
+
+def _numbers(rows: Tensor) -> Tensor:
+    return torch.arange(len(rows), dtype=torch.int32, device=rows.device)
+
+
+def _in_dtype(query: Tensor, dtype: torch.dtype) -> Planes:
+    """The float32 queries as an operand for a bank of `dtype`: in half precision, two planes."""
+    if dtype == torch.float32:
+        return Planes(query, None, None)
+    if dtype == torch.float16:
+        high, low, scale = split(query)
+        return Planes(high[:, : query.shape[1]], low[:, : query.shape[1]], scale)
+    high = query.to(dtype)
+    return Planes(high, (query - high).to(dtype), None)
+
+
+def _on_strips(
+    query: Tensor, bank: Tensor, data: tuple[Any, Any], wanted: list[str], pairs: int
+) -> Sums:
+    """A log-sum-exp's slopes are taken under the largest shift so far: no product repeats."""
+    x, _ = operands = _in_dtype(query, bank.dtype), Planes(bank, None, None)
+    strips = cut(len(query), len(bank), pairs)
+    buffers = Buffers(strips, bank)
+    sums = new_sums(query, loss_panels(strips)[1], query.shape, *set(wanted) - {"gradient"})
+    gradient = torch.empty_like(query) if "gradient" in wanted else None
+    shift, ones = None, query.new_ones(len(query))
+    for strip in strips:
+        products = multiply(x.high, bank, strip, buffers.products)
+        if x.low is not None:
+            multiply(x.low, bank, strip, products, add=True)
+        slopes = None if gradient is None else buffers.slopes
+        if sums.shifts is None:
+            out = StepResults(slopes, sums.totals)
+            apply_step(kernels.bank_softplus, products, strip, operands, data, out)
+        else:
+            sum_exponentials(products, strip, operands, data, (sums, Sums(None, None)))
+        if gradient is None:
+            continue
+        if sums.shifts is not None:
+            before, shift = shift, sums.shifts.amax(0)
+            if strip.left:
+                gradient[strip.rows] *= (before - shift)[strip.rows, None].exp_().nan_to_num_(0.0)
+            sides = data[0]._replace(shift=shift, weight=ones), data[1]
+            apply_step(logsumexp_backward, products, strip, operands, sides, StepResults(slopes))
+        add_gradient(gradient, buffers.slopes, bank, strip)
+    return merge(sums)._replace(gradient=gradient)
 
 
 def _finish(sums: Sums) -> tuple[Tensor, Tensor]:
     """Sums under a shift become a log-sum-exp."""
-    shift, total, gradient = sums
+    shift, total, gradient = sums[:3]
     if shift is None:
         return total, or_empty(gradient, total)
     if gradient is not None:

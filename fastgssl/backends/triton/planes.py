@@ -5,13 +5,13 @@ from torch import Tensor
 
 from fastgssl.backends.triton.launch import blocks_of, launch
 from fastgssl.backends.triton.tiles import streaming_shape, stride_of
-from fastgssl.kernels.planes import Planes, split_rows
+from fastgssl.kernels.planes import Planes, absorb_powers, split_rows
 
 
 def planes_of(x: Tensor, scale: Tensor | None = None) -> Planes:
     """The rows scale[i] x[i]. Float32 keeps two planes, or one where torch allows TF32."""
     if x.dtype == torch.float32:
-        planes = split(x, low=not _allows_tf32())
+        planes = split(x, low=not allows_tf32())
         return planes if scale is None else planes._replace(scale=planes.scale.mul_(scale))
     if padding := stride_of(x.shape[1]) - x.shape[1]:
         x = torch.nn.functional.pad(x, (0, padding))
@@ -37,6 +37,17 @@ def split(
     return out
 
 
-def _allows_tf32() -> bool:
+def operand_of(x: Tensor, scale: Tensor | None) -> Planes:
+    """The rows scale[i] x[i] for the vendor's product: in their dtype, with scales in [1, 2)."""
+    if scale is None:
+        return Planes(x, None, None)
+    out = Planes(torch.empty_like(x), None, torch.empty_like(scale))
+    shape, warps = streaming_shape("rows", x.shape[1])
+    programs = blocks_of(len(x), shape.rows.value)
+    launch(absorb_powers, programs, x.device, x, scale, out, len(x), shape, warps=warps)
+    return out
+
+
+def allows_tf32() -> bool:
     """One float16 plane has TF32's 11 bits. This setting reflects the older switches too."""
     return torch.backends.cuda.matmul.fp32_precision == "tf32"

@@ -42,26 +42,5 @@ def bias_prelu_backward(
     return out[0], add_parts(out[1]), add_parts(out[2])
 
 
-def finish_gradient(
-    x: Tensor,
-    scale: Tensor,
-    gradient: Tensor,
-    others: Tensor,
-    other_scale: Tensor,
-    pull: Tensor,
-    start: int,
-    shift: int,
-    root: Tensor | None,
-    peak: Tensor,
-) -> tuple[Tensor, Tensor]:
-    shape, warps = streaming_shape("rows", x.shape[1])
-    out = x.new_empty(x.shape), scale.new_empty(len(x))
-    tensors = x, scale, gradient, others, other_scale, pull, root, peak, *out
-    arguments = *tensors, len(x), len(others), len(pull), start, shift, shape
-    programs = blocks_of(len(x), shape.rows.value)
-    launch(kernels.finish_gradient, programs, x.device, *arguments, warps=warps)
-    return out
-
-
 def _summing_grid(x: Tensor, shape: kernels.Shape) -> Grid:
     return split_grid(x.device, shape.slices.value, blocks_of(len(x), shape.rows.value), 8)

@@ -1,5 +1,6 @@
 """Filling the GPU when few programs own rows: loops are cut, and the parts added in order."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -27,17 +28,22 @@ def split_grid(device: torch.device, owners: int, steps: int, per_multiprocessor
 def sweep_grid(device: torch.device, plan: Plan, rows: int, columns: int, batches: int = 1) -> Grid:
     if max(rows, columns) >= 2**31:  # tiles compare rows as int32
         raise ValueError(f"each side must have fewer than 2^31 rows, got {rows} and {columns}")
-    owners = batches * plan.slices.value * blocks_of(rows, plan.rows.value)
+    owners = batches * blocks_of(rows, plan.rows.value)
     return split_grid(device, owners, blocks_of(columns, plan.columns.value), 2)
 
 
-def new_sums(
-    like: Tensor, splits: int, shape: tuple[int, int], shifts: bool, totals: bool, gradient: bool
-) -> Sums:
-    def new(needed: bool, *size: int) -> Tensor | None:
-        return like.new_empty((splits, *size), dtype=torch.float32) if needed else None
+def new_sums(like: Tensor, splits: int, shape: Sequence[int], *wanted: str) -> Sums:
+    """Unwritten partial results for rows shaped [N, D]: those fields of `Sums` that are named."""
 
-    return Sums(new(shifts, shape[0]), new(totals, shape[0]), new(gradient, *shape))
+    def new(name: str) -> Tensor | None:
+        size = (splits, *shape[: 2 if name == "gradient" else 1])
+        return like.new_empty(size, dtype=torch.float32) if name in wanted else None
+
+    return Sums(*map(new, Sums._fields))
+
+
+def named(**flags: bool) -> list[str]:
+    return [name for name, is_set in flags.items() if is_set]
 
 
 def add_parts(parts: Tensor, dim: int = 0) -> Tensor:
@@ -46,7 +52,7 @@ def add_parts(parts: Tensor, dim: int = 0) -> Tensor:
 
 def merge(parts: Sums) -> Sums:
     """Add the splits, under their largest shift if they have any. Without terms, that is 0."""
-    shift, totals, gradient = parts
+    shift, totals, gradient = parts[:3]
     if shift is not None:
         shift = shift.amax(0).nan_to_num_(nan=torch.nan, posinf=torch.inf, neginf=0.0)
         if len(totals) > 1:
@@ -54,7 +60,7 @@ def merge(parts: Sums) -> Sums:
             totals *= factors
             if gradient is not None:
                 gradient *= factors[:, :, None]
-    return Sums(shift, *(None if part is None else add_parts(part) for part in (totals, gradient)))
+    return Sums(shift, *(None if part is None else add_parts(part) for part in parts[1:]))
 
 
 def or_empty(result: Tensor | None, like: Tensor) -> Tensor:
