@@ -1,4 +1,4 @@
-"""The faults that `make mutation` plants, and where in the contract suite each must be caught."""
+"""The faults that `make mutation` plants, and which tests must catch each."""
 
 from typing import NamedTuple
 
@@ -8,16 +8,18 @@ class Fault(NamedTuple):
     path: str
     right: str  # occurs once in the file
     wrong: str
-    tests: str  # a file of tests/contract, less "test_", then words that the tests' names hold
+    tests: str  # a file, as "train/fit" or, in tests/contract, "values"; then words of tests' names
 
     def fits(self, tree):
         return (tree / self.path).read_text().count(self.right) == 1
 
     @property
-    def backend(self):
+    def layer(self):
         if self.path.startswith("csrc/"):
             return "cpp"
-        return "triton" if self.path.startswith(("kernels/", "fastgssl/backends/triton")) else None
+        if self.path.startswith(("kernels/", "fastgssl/backends/triton")):
+            return "triton"
+        return self.path.split("/")[1]
 
 
 # fmt: off

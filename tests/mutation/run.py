@@ -1,6 +1,6 @@
-"""Plants each fault in a temporary copy of the tree, and fails unless the contract suite sees it.
+"""Plants each fault in a temporary copy of the tree, and fails unless the tests see it.
 
-python -m tests.mutation.run [WORD ...]    only the faults whose backend or name holds a word
+python -m tests.mutation.run [WORD ...]    only the faults whose layer or name holds a word
 """
 
 import contextlib
@@ -17,7 +17,16 @@ from pathlib import Path
 from tests.mutation.faults import FAULTS
 
 ROOT = Path(__file__).parents[2]
-COPIED = ["csrc", "fastgssl", "kernels", "tests", "pyproject.toml", "setup.py", "README.md"]
+COPIED = [
+    "csrc",
+    "examples",
+    "fastgssl",
+    "kernels",
+    "tests",
+    "pyproject.toml",
+    "setup.py",
+    "README.md",
+]
 SETTINGS = {
     "FASTGSSL_BUILD_ISA": "portable",
     "CXXFLAGS": "-O0",
@@ -76,18 +85,22 @@ def planted(tree, fault):
 def catcher(tree, fault):
     """The first test that fails or crashes with the fault planted, or None."""
     file, *words = fault.tests.split()
-    selection = " and ".join([fault.backend or "not triton and not cpp", *words])
+    folder, _, file = file.rpartition("/")
+    if not folder:
+        words.append(fault.layer if fault.layer in ("cpp", "triton") else "not triton and not cpp")
     with planted(tree, fault):
-        if fault.backend != "triton":
+        if fault.layer != "triton":
             build(tree)
-        status, output = pytest(tree, f"tests/contract/test_{file}.py", "-k", selection)
+        status, output = pytest(
+            tree, f"tests/{folder or 'contract'}/test_{file}.py", "-k", " and ".join(words)
+        )
     if status > 1:
         sys.exit(f"{output}\npytest could not run the tests of {fault.name!r}")
     return re.findall(r"^tests/\S+::\S+", output, re.MULTILINE)[-1] if status else None
 
 
 def main(words):
-    titles = {f"{fault.backend or 'autograd'}: {fault.name}": fault for fault in FAULTS}
+    titles = {f"{fault.layer}: {fault.name}": fault for fault in FAULTS}
     chosen = [title for title in titles if not words or any(word in title for word in words)]
     if not chosen:
         sys.exit(f"no fault matches {words}")
