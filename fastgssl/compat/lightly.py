@@ -11,7 +11,7 @@ from fastgssl.compat._in_batch import in_batch_loss
 from fastgssl.ops import checks
 from fastgssl.ops.autograd import needs_grad
 from fastgssl.ops.bank import bank_info_nce
-from fastgssl.ops.ranks import meet
+from fastgssl.ops.ranks import check_on_ranks
 from fastgssl.ops.structure import lasting
 from fastgssl.ops.unit_rows import unit_rows
 
@@ -60,7 +60,9 @@ class NTXentLoss(nn.Module):
 
     def _share_keys(self, out0: Tensor, out1: Tensor, group: dist.ProcessGroup) -> Tensor:
         """This rank's share of the loss. All ranks' keys then enter every rank's bank."""
-        bank, ranks = meet(group, lambda: self._bank_for(out0, out1), (out0, out1), "NTXentLoss")
+        bank, ranks = check_on_ranks(
+            group, lambda: self._bank_for(out0, out1), (out0, out1), "NTXentLoss"
+        )
         counts = ranks.rows[0]
         with torch.no_grad():
             keys = ranks.gather(out1, counts)

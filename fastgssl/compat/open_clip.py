@@ -11,7 +11,7 @@ from fastgssl.compat._in_batch import in_batch_loss
 from fastgssl.compat._refusals import refuse_overrides, require_choice, unsupported
 from fastgssl.ops import checks
 from fastgssl.ops.contrastive import info_nce
-from fastgssl.ops.ranks import Ranks, meet
+from fastgssl.ops.ranks import Ranks, check_on_ranks
 from fastgssl.ops.sigmoid import sigmoid_loss
 
 __all__ = ["ClipLoss", "SigLipLoss"]
@@ -158,7 +158,7 @@ def _join_ranks(
             )
         return _checked_temperature(mode[0], *arguments)
 
-    return meet(group, check, arguments[:2], mode)
+    return check_on_ranks(group, check, arguments[:2], mode)
 
 
 def _checked_temperature(

@@ -5,14 +5,14 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from fastgssl.backends.precision import accumulator
-from fastgssl.ops.ranks import meet, sum_over_ranks
+from fastgssl.ops.ranks import check_on_ranks, sum_over_ranks
 
 
 def all_rows(x: Tensor, group: ProcessGroup | None) -> Tensor:
     """Every rank's rows. Backward sums their gradients over the ranks."""
     if group is None:
         return x
-    _, ranks = meet(group, lambda: None, (x,), "a model's rows")
+    _, ranks = check_on_ranks(group, lambda: None, (x,), "a model's rows")
     return ranks.gather(x, ranks.rows[0])
 
 

@@ -8,7 +8,7 @@ from torch.distributed import ProcessGroup
 from fastgssl.backends.precision import accumulator, add_rows
 from fastgssl.backends.primitives.bounds import check_range
 from fastgssl.ops import checks
-from fastgssl.ops.ranks import SharedGroup, meet
+from fastgssl.ops.ranks import SharedGroup, check_on_ranks
 from fastgssl.ops.unit_rows import unit_rows
 
 
@@ -41,7 +41,7 @@ class MemoryBank(nn.Module):
         checks.fits_in_memory("the bank", shape, torch.float32, device, "lower size or dim")
         generator = None
         if group is not None:
-            meet(group, lambda: None, (), ("MemoryBank", shape, momentum, normalize))
+            check_on_ranks(group, lambda: None, (), ("MemoryBank", shape, momentum, normalize))
             seed = [int(torch.randint(2**62, (), device="cpu"))]
             dist.broadcast_object_list(seed, dist.get_global_rank(group, 0), group=group)
             generator = torch.Generator(device).manual_seed(seed[0])
@@ -64,7 +64,7 @@ class MemoryBank(nn.Module):
         if self._shared.group is None:
             check()
         else:
-            _, ranks = meet(self._shared.group, check, (keys,), "enqueue")
+            _, ranks = check_on_ranks(self._shared.group, check, (keys,), "enqueue")
             keys = ranks.gather(keys, ranks.rows[0])
         places = (self.cursor + torch.arange(keys.shape[0], device=keys.device)) % size
         self._write(places[-size:], keys[-size:].to(accumulator(self.rows.dtype)))
@@ -87,7 +87,7 @@ class MemoryBank(nn.Module):
         if self._shared.group is None:
             places = check()
         else:
-            places, ranks = meet(self._shared.group, check, (values,), "update")
+            places, ranks = check_on_ranks(self._shared.group, check, (values,), "update")
             places, values = (ranks.gather(x, ranks.rows[0]) for x in (places, values))
         values = values.to(accumulator(self.rows.dtype))
         # Each repeat of an id computes the same mean, so it does not matter which is written last.

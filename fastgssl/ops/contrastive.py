@@ -7,7 +7,7 @@ from torch.distributed import ProcessGroup
 from fastgssl.backends.precision import softplus
 from fastgssl.ops import checks
 from fastgssl.ops.logsumexp import Outcome, Side, Similarity, contrast, row_numbers
-from fastgssl.ops.ranks import Ranks, meet
+from fastgssl.ops.ranks import Ranks, check_on_ranks
 from fastgssl.ops.sharded import sharded_margins
 
 NEGATIVES = ("cross", "both")
@@ -53,7 +53,7 @@ def info_nce(
     else:
         fixed = None if isinstance(temperature, Tensor) else temperature
         options = ("info_nce", fixed, negatives, symmetric, normalize, include_positive, reduction)
-        similarity, ranks = meet(group, check, (a, b), options)
+        similarity, ranks = check_on_ranks(group, check, (a, b), options)
         anchors, candidates = sum(ranks.rows[0]), sum(ranks.rows[1])
     if anchors < 1 or candidates < 2:
         raise ValueError(

@@ -16,7 +16,7 @@ from fastgssl.ops import checks
 from fastgssl.ops.autograd import distinct, needs_grad
 from fastgssl.ops.derivatives import Gradients, evaluate, higher_orders, needs_formula
 from fastgssl.ops.products import row_products
-from fastgssl.ops.ranks import meet, sum_over_ranks
+from fastgssl.ops.ranks import check_on_ranks, sum_over_ranks
 from fastgssl.ops.softplus import pair_softplus
 
 AVERAGES = ("node", "graph")
@@ -165,7 +165,7 @@ def local_global_loss(
         nodes, graphs = patches.shape[0], summaries.shape[0]
     else:
         options = ("local_global_loss", average, needs_grad(weight))
-        owners, ranks = meet(group, check, (patches, summaries), options)
+        owners, ranks = check_on_ranks(group, check, (patches, summaries), options)
         ranks = ranks._replace(training=ranks.training or needs_grad(weight))
         nodes, graphs = sum(ranks.rows[0]), sum(ranks.rows[1])
     if nodes < 1 or graphs < 2:

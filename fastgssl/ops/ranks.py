@@ -41,7 +41,7 @@ class Ranks(NamedTuple):
         return _Gather.apply(x, self, counts)
 
 
-def meet(
+def check_on_ranks(
     group: ProcessGroup, check: Callable[[], T], tensors: Sequence[Tensor], options: object
 ) -> tuple[T, Ranks]:
     """Run `check`, then exchange its outcome and the row counts of `tensors` with every rank.

@@ -14,7 +14,7 @@ from fastgssl.backends.selection import requested
 from fastgssl.ops import checks, dense
 from fastgssl.ops.autograd import distinct, needs_grad
 from fastgssl.ops.derivatives import Gradients, evaluate, higher_orders, needs_formula
-from fastgssl.ops.ranks import meet
+from fastgssl.ops.ranks import check_on_ranks
 
 
 def sigmoid_loss(
@@ -53,7 +53,9 @@ def sigmoid_loss(
         numbers, columns, anchors, first, processes = check(), b, a.shape[0], 0, 1
     else:
         fixed = [None if isinstance(value, Tensor) else value for value in (temperature, bias)]
-        numbers, ranks = meet(group, check, (a, b), ("sigmoid_loss", *fixed, normalize, reduction))
+        numbers, ranks = check_on_ranks(
+            group, check, (a, b), ("sigmoid_loss", *fixed, normalize, reduction)
+        )
         columns, anchors = ranks.gather(b, ranks.rows[1]), sum(ranks.rows[0])
         first, processes = ranks.own(ranks.rows[1]).start, ranks.size
     if anchors < 1:

@@ -17,7 +17,7 @@ from fastgssl.ops.formula.rule import reduce_rows
 from fastgssl.ops.formula.shares import gather_columns
 from fastgssl.ops.formula.sweep import Reduction
 from fastgssl.ops.graph import Graph
-from fastgssl.ops.ranks import meet
+from fastgssl.ops.ranks import check_on_ranks
 from fastgssl.ops.unit_rows import unit_rows
 
 METRICS = ("dot", "cosine", "squared_euclidean")
@@ -74,7 +74,7 @@ def pairwise_reduce(
         given, columns, rows, processes = check(), y, x.shape[0], 1
     else:
         options = ("pairwise_reduce", len(operands), reduce, metric, reduction)
-        given, ranks = meet(group, check, (x, y), options)
+        given, ranks = check_on_ranks(group, check, (x, y), options)
         columns, given = gather_columns(formula, y, given, ranks)
         rows, processes = sum(ranks.rows[0]), ranks.size
     if reduction == "mean" and rows == 0:
