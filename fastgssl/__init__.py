@@ -16,6 +16,7 @@ from fastgssl.nn.losses import (
     SupervisedContrastiveLoss,
 )
 from fastgssl.nn.memory_bank import MemoryBank
+from fastgssl.ops import old_exports  # noqa: F401
 from fastgssl.ops.aggregation import readout, spmm
 from fastgssl.ops.bandwidth import median_bandwidth
 from fastgssl.ops.bank import bank_info_nce, bank_nce
