@@ -88,7 +88,6 @@ def _differences_in_reading(run: Path, reading: dict[str, Any]) -> list[str]:
             "graph_column",
             "repeated",
             "neighbours",
-            "bipartite",
         )
         if name in earlier and name not in reading
     ]

@@ -4,7 +4,7 @@ import contextlib
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +13,13 @@ from fastgssl.data.files import parsing
 from fastgssl.data.limits import check_memory, check_shape
 
 Matrix: TypeAlias = np.ndarray | sp.csr_array
+
+
+class NamedArray(NamedTuple):
+    """Features or labels whose row i belongs to the id i. `path` is what messages call them."""
+
+    path: Path
+    values: Matrix
 
 
 def map_npy(path: Path) -> np.ndarray:

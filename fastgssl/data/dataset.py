@@ -42,6 +42,7 @@ class FeatureSchema:
         encoding: as JSON, how each column of a node table became numbers.
         edge_columns: the names of the columns of `edge_attr`, where they have names.
         sides: the names of a bipartite graph's two kinds of node.
+        weighted: whether the edges have weights.
 
     >>> FeatureSchema(kind="given", width=2, columns=["age", "height"]).columns
     ('age', 'height')
@@ -53,6 +54,7 @@ class FeatureSchema:
     encoding: str | None = field(default=None, repr=False)
     edge_columns: tuple[str, ...] | None = None
     sides: tuple[str, str] | None = None
+    weighted: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -115,6 +117,8 @@ class Dataset:
     task: Task = "classes"
     labels_on_nodes: bool = False
     placeholder_features: bool = False
+    # No heading or flag names the weights, so a model that had none does not get them.
+    _implied_weights: bool = field(default=False, repr=False, compare=False)
     # Encodes the node table again, as a trained model's was.
     _encode: Callable[["Dataset", FeatureSchema], "Dataset"] | None = field(
         default=None, repr=False, compare=False

@@ -11,7 +11,7 @@ import torch
 from fastgssl.data.dataset import DataError, Dataset
 from fastgssl.data.edges import with_edges
 from fastgssl.data.encoding import encode, kind_of
-from fastgssl.data.features import without_edges
+from fastgssl.data.features import no_features, without_edges
 from fastgssl.data.files import unpacked_name
 from fastgssl.data.ids import id_in_set, look_alikes
 from fastgssl.data.limits import check_memory
@@ -22,6 +22,7 @@ from fastgssl.data.tables.edge_table import (
     check_first_row,
     choose_columns,
     open_edge_table,
+    refuse_arrays,
 )
 from fastgssl.data.tables.numbers import NumberReader
 from fastgssl.data.tables.table import Table
@@ -35,6 +36,8 @@ def read_edge_list(source: Path | Table, options: ReadOptions) -> Dataset:
     )
     if not table.sample:
         raise DataError(f"{table.path} has no rows")
+    if not konect:
+        refuse_arrays(table)
     columns = choose_columns(table, options)
     table.read([columns.source, columns.target, columns.weight, columns.graph, *columns.attributes])
     edges, ids = _numbered_ends(table, columns)
@@ -44,39 +47,40 @@ def read_edge_list(source: Path | Table, options: ReadOptions) -> Dataset:
     if sides := find_sides(table, (columns.source, columns.target), edges, ids, told):
         edges, keys = _in_order_of_appearance(2 * edges.astype(np.int64) + [[0], [1]])
         ids = [f"{sides[key % 2]}:{ids[key // 2]}" for key in keys]
-    dataset = dataclasses.replace(
-        without_edges(unpacked_name(table.path).stem, len(ids)), ids=ids, sides=sides
-    )
+    dataset = without_edges(unpacked_name(table.path).stem, len(ids))
+    implied = table.implied_weights and options.weight_column is None
+    dataset = dataclasses.replace(dataset, ids=ids, sides=sides, _implied_weights=implied)
     if columns.graph is not None:
         dataset, edges = _as_set(dataset, table, columns.graph, edges)
     dataset = dataset.noting(*table.notices, *look_alikes(ids, "nodes"))
+    pa.default_memory_pool().release_unused()
     return with_table_edges(dataset, table, edges, columns, options)
 
 
 def _numbered_ends(table: Table, columns: EdgeColumns) -> tuple[np.ndarray, list[str]]:
     """The [2, E] edges and their nodes' ids. The table gives up its columns of text for them."""
-    sources, targets = table.ids(columns.source), table.ids(columns.target)
-    encoded = pa.chunked_array(sources.chunks + targets.chunks).dictionary_encode()
+    ends = (columns.source, columns.target)
+    encoded = pa.chunked_array([chunk for end in ends for chunk in table.ids(end).chunks])
+    table.columns = {c: cells for c, cells in table.columns.items() if c not in ends}
+    encoded = encoded.dictionary_encode()
+    pa.default_memory_pool().release_unused()
     names = encoded.chunks[-1].dictionary
     edges = np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks]).reshape(2, -1)
-    del sources, targets, encoded
-    table.columns = {
-        c: cells for c, cells in table.columns.items() if c not in (columns.source, columns.target)
-    }
+    del encoded
     pa.default_memory_pool().release_unused()
     if len(wrong := pc.indices_nonzero(pc.match_substring_regex(names, "^$|[\r\n]"))):
         row = np.isin(edges, wrong.to_numpy()).any(0).argmax()
-        ends = [*filter(None, names.take(edges[:, row]).to_pylist())]
-        if len(ends) == 2:
+        found = [*filter(None, names.take(edges[:, row]).to_pylist())]
+        if len(found) == 2:
             raise table.error(table.lines[row], "an id holds a line break; is a quote left open?")
         between = "blanks" if table.separator == " " else repr(table.separator)
         text = f", separated by {between}", "; mend it, or pass --separator or --skip-lines"
         apart, advice = text if table.separator else ("", "")
-        found = f"the {table.unit} has {listing(ends) or 'neither'}"
-        raise table.error(table.lines[row], f"an edge needs two ids{apart}, but {found}{advice}")
+        has = f"the {table.unit} has {listing(found) or 'neither'}"
+        raise table.error(table.lines[row], f"an edge needs two ids{apart}, but {has}{advice}")
     first = np.full(len(names), edges.size)
-    for side, ends in enumerate(edges):
-        np.minimum.at(first, ends, np.arange(side, edges.size, 2))
+    for side, nodes in enumerate(edges):
+        np.minimum.at(first, nodes, np.arange(side, edges.size, 2))
     order = first.argsort()
     return order.argsort().astype(np.int32)[edges], names.take(order).to_pylist()
 
@@ -99,12 +103,12 @@ def _as_set(
         encoded.indices.to_numpy().astype(np.int64) * count + edges
     )
     return dataclasses.replace(
-        without_edges(dataset.name, len(keys)),
+        dataset,
+        x=no_features(len(keys)),
         ids=graphs,
         node_ids=[id_in_set(graphs[key // count], names[key % count]) for key in keys],
         batch=torch.tensor(keys) // count,
         num_graphs=len(graphs),
-        sides=dataset.sides,
     ), edges
 
 

@@ -5,7 +5,6 @@ has that from a model's training data.
 """
 
 import json
-from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,10 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from fastgssl.data.arrays import Matrix
-from fastgssl.data.dataset import DataError, FeatureSchema
-from fastgssl.data.features import CATEGORY_MARK
+from fastgssl.data.dataset import DataError, Dataset, FeatureSchema
+from fastgssl.data.features import CATEGORY_MARK, matrix_of
 from fastgssl.data.ids import look_alikes
+from fastgssl.data.tables.keyed import ID_HEADINGS, LABEL_HEADINGS
 from fastgssl.data.tables.numbers import MISSING, NumberReader, is_value
 from fastgssl.data.tables.table import SAMPLE_ROWS, Table
 from fastgssl.data.wording import counted, listing, quoted, some
@@ -27,15 +27,17 @@ MAX_CATEGORIES = 1_000
 MAX_WORDS = 10_000
 
 
-def plan_columns(table: Table, columns: list[int], ids_or_labels: Container[int | None]) -> Plan:
+def plan_columns(table: Table, columns: list[int]) -> Plan:
     """The rule for each of `columns` that holds features, or that a flag names."""
     options = table.options
     told = dict.fromkeys(table.several(options.category_column, "--category-column"), "categories")
     told |= dict.fromkeys(table.several(options.text_column, "--text-column"), "words")
     if taken := [table.name(column) for column in told if column not in columns]:
         raise DataError(f"{table.path}: column {listing(taken)} holds the ids or the labels")
-    kinds = {c: told.get(c) or (c not in ids_or_labels and kind_of(table, c)) for c in columns}
-    return {column: {"as": kind} for column, kind in kinds.items() if kind}
+    skipped = {table.find([heading]) for heading in (*ID_HEADINGS, *LABEL_HEADINGS)}
+    skipped |= {*table.several(options.skip_column, "--skip-column")}
+    kinds = {c: told.get(c) or (c not in skipped and kind_of(table, c)) for c in columns}
+    return {c: {"as": kind, "asked": c in told} for c, kind in kinds.items() if kind}
 
 
 def kind_of(table: Table, column: int) -> str | None:
@@ -56,12 +58,13 @@ def kind_of(table: Table, column: int) -> str | None:
 
 def plan_as_trained(table: Table, columns: list[int], own: Plan, trained: FeatureSchema) -> Plan:
     """The model's rules, by heading or else by position. One without any had numbers alone."""
+    numbers = {column: rule for column, rule in own.items() if rule["as"] == "numbers"}
     if trained.encoding is None:
-        return {column: rule for column, rule in own.items() if rule["as"] == "numbers"}
+        return numbers
     rules, place = json.loads(trained.encoding), {table.name(c): c for c in columns}
     absent = [rule["name"] for rule in rules if rule["name"] not in place]
     by_heading = table.header is not None and trained.columns is not None
-    if not absent and (by_heading or len(own) <= len(rules) == len({r["name"] for r in rules})):
+    if not absent and (by_heading or len(numbers) <= len(rules) == len({r["name"] for r in rules})):
         return {place[rule["name"]]: rule for rule in rules}
     for found in () if by_heading else (own, columns):
         if len(found) == len(rules):
@@ -94,9 +97,48 @@ def encode(table: Table, plan: Plan) -> tuple[Matrix, list[str], list[str]]:
     if filled:
         more = f", and those of {counted(len(filled) - 4, 'more column')}" * (len(filled) > 4)
         notices.append(f"Filled empty cells: {', '.join(filled[:4])}{more}.")
+    if scaled := _standardise(table, plan, blocks):
+        notices.append(f"Standardised {some(scaled, 'column')}, to weigh like the sparse ones.")
     if all(isinstance(block, np.ndarray) for block in blocks):
         return np.concatenate([block.T for block in blocks]).T, names, notices
     return sp.csr_array(sp.hstack([sp.csc_array(block) for block in blocks])), names, notices
+
+
+def _standardise(table: Table, plan: Plan, blocks: list[Any]) -> list[str]:
+    """Sparse features are scaled by rows in training, where an income would drown the words."""
+    encoded = [b for b, rule in zip(blocks, plan.values(), strict=True) if rule["as"] != "numbers"]
+    filled = sum(np.count_nonzero(b) if isinstance(b, np.ndarray) else b.nnz for b in blocks)
+    is_sparse = bool(encoded) and 5 * filled < len(table.lines) * sum(b.shape[1] for b in blocks)
+    scaled = []
+    for place, (column, rule) in enumerate(plan.items()):
+        if rule["as"] == "numbers" and "name" not in rule and is_sparse:
+            values = blocks[place]
+            if isinstance(values, np.ndarray) and np.abs(values).max() > 1:
+                rule["scale"] = [float(values.mean()), float(values.std()) or 1.0]
+        if "scale" in rule:
+            values = (
+                blocks[place] if isinstance(blocks[place], np.ndarray) else blocks[place].toarray()
+            )
+            blocks[place] = (values - rule["scale"][0]) / rule["scale"][1]
+            scaled.append(table.name(column))
+    return scaled
+
+
+def column_with_labels(dataset: Dataset) -> str | None:
+    """The column of categories that gives each labelled node's class, which is no feature."""
+    schema, labels = dataset.schema, dataset.labels
+    if schema is None or labels is None or len(labels) != dataset.num_nodes:
+        return None
+    rows, start = np.flatnonzero(labels.numpy() >= 0), 0
+    for rule in json.loads(schema.encoding or "[]"):
+        place = {value: start + n for n, value in enumerate(rule.get("values", [None]))}
+        start += len(place)
+        columns = np.array([place.get(name, -1) for name in dataset.classes or ()], int)
+        if rule["as"] != "categories" or rule.get("asked") or len(columns) < 2 or columns.min() < 0:
+            continue
+        if (matrix_of(dataset.x)[rows, columns[labels.numpy()[rows]]] == 1).mean() > 0.99:
+            return rule["name"]
+    return None
 
 
 def _filled(values: np.ndarray, rule: Rule) -> tuple[np.ndarray, int]:

@@ -1,5 +1,6 @@
 """The user's own features: a table with ids, a .npy array, or a .npz."""
 
+import copy
 import dataclasses
 import functools
 import json
@@ -12,20 +13,14 @@ import torch
 
 from fastgssl.data import arrays as files
 from fastgssl.data import ids as identify
-from fastgssl.data.arrays import Matrix
+from fastgssl.data.arrays import Matrix, NamedArray
 from fastgssl.data.dataset import DataError, Dataset, FeatureSchema
 from fastgssl.data.edges import grouped
 from fastgssl.data.encoding import Plan, encode, plan_as_trained, plan_columns
 from fastgssl.data.features import check_matrix, no_features, take_rows, with_features
 from fastgssl.data.limits import check_memory
 from fastgssl.data.options import ReadOptions
-from fastgssl.data.tables.keyed import (
-    ID_HEADINGS,
-    LABEL_HEADINGS,
-    id_column,
-    open_keyed_table,
-    row_ids,
-)
+from fastgssl.data.tables.keyed import id_column, open_keyed_table, row_ids
 from fastgssl.data.tables.layout import TextTable, counts_up
 from fastgssl.data.tables.numbers import is_value
 from fastgssl.data.tables.table import Table, heading_key
@@ -36,28 +31,25 @@ _MAPPED_FROM_BYTES = 2**30
 
 def with_feature_file(
     dataset: Dataset,
-    path: Path | Table,
+    source: Path | Table | NamedArray,
     options: ReadOptions,
     label_headings: Sequence[str] = (),
     trained: FeatureSchema | None = None,
 ) -> Dataset:
     """`label_headings` names the columns of this file that hold the labels."""
-    if isinstance(path, Table):
-        return _from_table(dataset, path, options, label_headings, trained)
-    if options.memory_map and path.suffix != ".npy":
-        raise DataError(f"only a .npy array can be memory-mapped, not {path}")
-    if path.suffix == ".npy":
-        mapped = files.map_npy(path)
-        check_matrix(path, mapped)
-        return _by_position(dataset, path, _mapped_or_loaded(path, mapped, options.memory_map))
-    if path.suffix == ".npz":
-        matrix, ids = _read_npz(path)
-        return (
-            _by_position(dataset, path, matrix)
-            if ids is None
-            else _by_id(dataset, path, matrix, ids)
-        )
-    return _from_table(dataset, path, options, label_headings, trained)
+    if isinstance(source, NamedArray):
+        path, matrix = source
+        check_matrix(path, matrix)
+        if isinstance(matrix, np.memmap):
+            matrix = _mapped_or_loaded(path, matrix, options.memory_map)
+        return _by_position(dataset, path, matrix)
+    if isinstance(source, Table) or source.suffix != ".npz":
+        return _from_table(dataset, source, options, label_headings, trained)
+    matrix, ids = _read_npz(source)
+    if ids is None:
+        return _by_position(dataset, source, matrix)
+    dataset, rows = _rows_by_id(dataset, source, ids)
+    return with_features(dataset, source, take_rows(matrix, rows))
 
 
 def _mapped_or_loaded(path: Path, mapped: np.ndarray, memory_map: bool | None) -> np.ndarray:
@@ -95,11 +87,6 @@ def _by_position(dataset: Dataset, path: Path, matrix: Matrix) -> Dataset:
     others = np.setdiff1d(np.arange(length), rows, assume_unique=True)
     dataset = _with_more_nodes(dataset, path, others.astype(str).tolist(), numbered=ids is None)
     return with_features(dataset, path, take_rows(matrix, np.concatenate([rows, others])))
-
-
-def _by_id(dataset: Dataset, path: Path, matrix: Matrix, ids: Sequence[str]) -> Dataset:
-    dataset, rows = _rows_by_id(dataset, path, ids)
-    return with_features(dataset, path, take_rows(matrix, rows))
 
 
 def _rows_by_id(
@@ -186,8 +173,7 @@ def _from_table(
     free = [
         c for c in range(table.width) if c not in taken and not (c == 0 and table.is_unheaded(0))
     ]
-    others = {table.find([heading]) for heading in (*ID_HEADINGS, *LABEL_HEADINGS)}
-    plan = plan_columns(table, free, others)
+    plan = plan_columns(table, free)
     ids = _without_repeats(table, ids, plan)
     dataset, rows = _rows_by_id(dataset.noting(*table.notices), table.path, ids, graph is not None)
     if dataset.batch is not None:
@@ -208,8 +194,10 @@ def _encoded(
     dataset: Dataset,
     trained: FeatureSchema | None,
 ) -> Dataset:
+    plan = copy.deepcopy(plan)  # Encoding adds what it learns.
     plan = plan if trained is None else plan_as_trained(table, free, plan, trained)
-    if left_out := [table.name(column) for column in free if column not in plan]:
+    skipped = table.several(table.options.skip_column, "--skip-column")
+    if left_out := [table.name(c) for c in free if c not in plan and c not in skipped]:
         what = some(left_out, "column")
         if trained is None:
             dataset = dataset.noting(

@@ -22,7 +22,7 @@ _MEANINGS = {
     "constant": "the constant 1",
 }
 DEFAULTS = tuple(_MEANINGS)
-_BY_ID = ("identity", "positions")  # A model holds the positions, and looks them up by id.
+BY_ID = ("identity", "positions")  # A model holds the positions, and looks them up by id.
 _NO_FEATURES = "No features were given, so"
 CATEGORY_MARK = " = "  # In the name of an indicator column, as in "label 1 = 7".
 MAX_IDENTITY_NODES = 100_000
@@ -68,6 +68,7 @@ def with_features(
         encoding=encoding,
         edge_columns=dataset.edge_columns,
         sides=dataset.sides,
+        weighted=dataset.edge_weight is not None,
     )
     return dataclasses.replace(dataset, x=x, schema=schema, memory_mapped=mapped)
 
@@ -160,7 +161,7 @@ def with_default_features(dataset: Dataset, kind: str | None) -> Dataset:
     if kind is None:
         kind = "identity" if dataset.batch is None and count <= MAX_IDENTITY_NODES else "degree"
     matrix: Matrix
-    if kind in _BY_ID:
+    if kind in BY_ID:
         if dataset.batch is not None:
             raise DataError(f"{kind} features are for one graph; use degree or constant")
         matrix = one_hot(np.arange(count), count)
@@ -185,6 +186,9 @@ def with_default_features(dataset: Dataset, kind: str | None) -> Dataset:
 
 def line_up(dataset: Dataset, trained: FeatureSchema) -> Dataset:
     """`dataset` with the columns that a model was trained on, in their order."""
+    if dataset._implied_weights and dataset.edge_weight is not None and not trained.weighted:
+        dataset = dataclasses.replace(dataset, edge_weight=None)
+        dataset = dataset.noting("The model was trained without weights, so none are used.")
     if dataset.edge_columns and trained.edge_columns:
         dataset = _select_edge_columns(dataset, trained.edge_columns)
     if dataset._encode is not None and trained.kind not in DEFAULTS:
@@ -197,14 +201,10 @@ def line_up(dataset: Dataset, trained: FeatureSchema) -> Dataset:
     if given is None:
         raise DataError(f"{needs}, and {dataset.name} has none; pass --features")
     columns = given.columns
-    if columns and trained.kind in _BY_ID and given.sides and trained.sides:
-        sides = (
-            {}
-            if {*given.sides} == {*trained.sides}
-            else dict(zip(given.sides, trained.sides, strict=True))
-        )
+    if columns and trained.kind in BY_ID and trained.sides and given.sides != trained.sides[::-1]:
+        sides = dict(zip(given.sides or (), trained.sides, strict=False))
         parts = (name.partition(":") for name in columns)
-        columns = tuple(f"{sides.get(side, side)}:{name}" for side, _, name in parts)
+        columns = tuple(sides.get(side, side) + colon + name for side, colon, name in parts)
     if columns and trained.columns and columns != trained.columns:
         return _select_columns(dataset, columns, trained.columns, trained.kind)
     if given.width != trained.width:
@@ -233,16 +233,16 @@ def _select_columns(
     place, known = {name: column for column, name in enumerate(given)}, set(trained)
     absent = [name for name in trained if name not in place]
     unseen = [name for name in given if name not in known]
-    if kind in _BY_ID and len(absent) == len(trained):
+    if kind in BY_ID and len(absent) == len(trained):
         raise DataError(
             f"the model knows nodes only by id, and has seen none of {listing(given)}; "
             "train with --features or --default-features degree to embed other graphs"
         )
     needed = [name for name in absent if kind == "given" or CATEGORY_MARK not in name]
-    if kind not in _BY_ID and (needed or len(absent) == len(trained)):
+    if kind not in BY_ID and (needed or len(absent) == len(trained)):
         raise DataError(f"{dataset.name} lacks features that the model needs: {listing(absent)}")
     if unseen:
-        what = some(unseen, "node") if kind in _BY_ID else some(unseen, "feature")
+        what = some(unseen, "node") if kind in BY_ID else some(unseen, "feature")
         dataset = dataset.noting(f"The model has no weights for {what}.")
     picks = np.array([place.get(name, -1) for name in trained])
     matrix = matrix_of(dataset.x) @ _selector(picks, len(given)).T

@@ -1,5 +1,7 @@
 """The formats of files, each with its reader. Any other file is a table of text."""
 
+import importlib
+import io
 import json
 import re
 from collections.abc import Callable
@@ -8,6 +10,7 @@ from typing import Any, NamedTuple
 from xml.parsers import expat
 
 import pyarrow as pa
+import scipy.sparse as sp
 
 from fastgssl.data.arrays import map_npy
 from fastgssl.data.dataset import DataError
@@ -17,6 +20,10 @@ from fastgssl.data.limits import check_memory
 from fastgssl.data.options import ReadOptions
 from fastgssl.data.public.tu import read_tu_zip
 from fastgssl.data.tables.lines import read_blocks
+from fastgssl.data.tables.table import from_records
+from fastgssl.data.wording import listing
+
+_PAJEK_DRAWING = ("id", "x", "y", "shape", "ic", "bc", "x_fact", "y_fact")
 
 
 class Format(NamedTuple):
@@ -44,26 +51,35 @@ def _text(path: Path, options: ReadOptions) -> str:
     return "".join(text for _, text in read_blocks(path, options))
 
 
-def _library(module: str) -> Any:
-    """Imported when a file needs it, as most do not."""
-    return __import__(module, fromlist=["_"])
-
-
 def _parquet(path: Path, _: ReadOptions) -> pa.Table:
-    return _library("pyarrow.parquet").ParquetFile(pa.BufferReader(_bytes(path))).read()
+    from pyarrow import parquet
+
+    return parquet.ParquetFile(pa.BufferReader(_bytes(path))).read()
 
 
 def _feather(path: Path, _: ReadOptions) -> pa.Table:
     return pa.ipc.open_file(_bytes(path)).read_all()
 
 
-def _json_lines(path: Path, options: ReadOptions) -> pa.Table:
-    return _records(_text(path, options))
+def _json(path: Path, options: ReadOptions) -> Any:
+    """One record a line, a list of records, or node-link data."""
+    text = _text(path, options)
+    content, end = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
+    if isinstance(content, dict) and isinstance(content.get("links", content.get("edges")), list):
+        return _node_link(json.loads(text))
+    if isinstance(content, list) and not text[end:].strip():
+        return from_records(content)
+    try:
+        return _json_lines(pa.py_buffer(text.encode()))
+    except pa.ArrowInvalid:  # It takes neither NaN nor mixed types, and names no line.
+        lines = enumerate(text.split("\n"), 1)
+        return from_records([_record(path, *line) for line in lines if line[1].strip()])
 
 
-def _records(text: str) -> pa.Table:
+def _json_lines(content: pa.Buffer) -> pa.Table:
     """Arrow takes text that looks like a date for one, and has to be told not to."""
-    arrow, content = _library("pyarrow.json"), pa.py_buffer(text.encode())
+    from pyarrow import json as arrow
+
     whole = arrow.ReadOptions(block_size=min(len(content) + 1, 2**30), use_threads=False)
     table = arrow.read_json(pa.BufferReader(content), whole)
     dates = [field.name for field in table.schema if pa.types.is_timestamp(field.type)]
@@ -72,24 +88,32 @@ def _records(text: str) -> pa.Table:
     return again.select(table.column_names)
 
 
-def _json(path: Path, options: ReadOptions) -> Any:
-    """Node-link data, a list of records, or one record a line."""
-    text = _text(path, options).strip()
-    content, end = json.JSONDecoder().raw_decode(text)
-    if isinstance(content, list):
-        return _records("\n".join(map(json.dumps, content)))
-    if end < len(text):
-        return _records(text)
-    edges = "links" if "links" in content else "edges"
-    if not all("source" in edge for edge in content[edges]):
+def _record(path: Path, number: int, line: str) -> Any:
+    with parsing(f"{path}, line {number}", "a JSON record"):
+        return json.loads(line)
+
+
+def _node_link(content: dict[str, Any]) -> Any:
+    key, nodes = "links" if "links" in content else "edges", content.setdefault("nodes", [])
+    if not all("source" in edge and "target" in edge for edge in content[key]):
         raise ValueError("each of its edges needs a source and a target")
     content |= {"multigraph": True, "directed": content.get("directed", True)}
-    return _library("networkx").node_link_graph(content, edges=edges)
+    graph = _networkx().node_link_graph(content, edges=key)
+    if nodes and len(graph) > len(nodes):
+        raise ValueError(f"an edge names {[*graph][len(nodes)]!r}, which is not among its nodes")
+    return graph
 
 
 def _matrix_market(path: Path, options: ReadOptions) -> Any:
-    matrix = _library("scipy.io").mmread(pa.BufferReader(_text(path, options).encode()))
-    return from_array(path, _library("scipy.sparse").coo_array(matrix), options, first_id=1)
+    from scipy.io import mmread
+
+    matrix = mmread(io.BytesIO(_text(path, options).lstrip().encode()))
+    return from_array(path, sp.coo_array(matrix), options, first_id=1)
+
+
+def _networkx() -> Any:
+    """Imported when a file needs it, as most do not."""
+    return importlib.import_module("networkx")
 
 
 def _xml(path: Path) -> bytes:
@@ -103,19 +127,19 @@ def _xml(path: Path) -> bytes:
 
 
 def _graphml(path: Path, _: ReadOptions) -> Any:
-    graphs = list(_library("networkx").GraphMLReader()(string=_xml(path)))
+    graphs = list(_networkx().GraphMLReader()(string=_xml(path)))
     if len(graphs) != 1:
         raise ValueError(f"it must hold one graph in GraphML's namespace, not {len(graphs)}")
     return graphs[0]
 
 
 def _gexf(path: Path, _: ReadOptions) -> Any:
-    return _library("networkx").read_gexf(_library("io").BytesIO(_xml(path)))
+    return _networkx().read_gexf(io.BytesIO(_xml(path)))
 
 
 def _gml(path: Path, options: ReadOptions) -> Any:
     """Nodes go by their labels, if those tell them apart. Files rarely declare repeated edges."""
-    networkx = _library("networkx")
+    networkx = _networkx()
     text = re.sub(r"\bgraph\s*\[", r"\g<0> multigraph 1 ", _text(path, options), count=1)
     graph = networkx.parse_gml(text, label=None)
     labels = dict(graph.nodes(data="label"))
@@ -127,21 +151,28 @@ def _gml(path: Path, options: ReadOptions) -> Any:
 
 def _pajek(path: Path, options: ReadOptions) -> Any:
     text = re.sub(r"(?m)^[ \t]*(%.*)?(\n|(?=\S))", "", _text(path, options))
-    if not (declared := re.search(r"(?im)^\*vertices\s+(\d+)", text)):
+    if not (declared := re.search(r"(?im)^\*vertices\s+(\d+)[ \t]*(\d*).*\n([^*].*\n)*", text)):
         return None  # Plain lists of edges are called .net too.
-    if other := re.search(r"(?im)^\*(?!network|vertices|edges\b|arcs\b|matrix)\w+", text):
-        raise ValueError(f"its section {other[0]} is not supported; list one edge a line")
-    networkx = _library("networkx")
-    graph = networkx.parse_pajek(text)
-    if len(graph) != int(declared[1]):
-        raise ValueError(f"it declares {declared[1]} vertices, and names {len(graph)} different")
-    networkx.remove_node_attributes(graph, "id", "x", "y", "shape")  # How to draw it.
+    count, rest = int(declared[1]), re.sub(r"(?m)^\*.*\n(?=\*|\Z)", "", text[declared.end() :])
+    check_memory(path, 1000 * count)
+    sections = re.findall(r"(?m)^\*\w+", rest.lower())
+    if {*sections} - {"*edges", "*arcs", "*matrix"} or (options.directed and sections[1:]):
+        raise ValueError(f"it has {listing(sections)}; list all edges under *Edges or *Arcs")
+    listed = {line.split()[0]: line for line in declared[0].splitlines()[1:] if line.split()[1:]}
+    vertices = [listed.get(str(n), f"{n} {n}") for n in range(1, count + 1)]
+    networkx = _networkx()
+    graph = networkx.parse_pajek("\n".join([f"*vertices {count}", *vertices, rest]))
+    if len(graph) != count or listed.keys() - {data["id"] for data in graph.nodes.values()}:
+        raise ValueError(f"it needs {count} vertices, numbered from 1, whose labels all differ")
+    for number, data in enumerate(graph.nodes.values() if declared[2] else ()):
+        data["bipartite"] = int(number >= int(declared[2]))
+    networkx.remove_node_attributes(graph, *_PAJEK_DRAWING)
     return graph
 
 
 def _sif(path: Path, options: ReadOptions) -> Any:
     """A node, then an interaction and its targets, if it has any."""
-    text, graph = _text(path, options), _library("networkx").MultiDiGraph()
+    text, graph = _text(path, options), _networkx().MultiDiGraph()
     separator = "\t" if "\t" in text else None
     for number, line in enumerate(text.split("\n"), 1):
         cells = [*filter(None, map(str.strip, line.split(separator)))]
@@ -157,7 +188,7 @@ FORMATS = (
     Format("NumPy arrays", ".npz", read_npz),
     Format("Parquet", ".parquet .pq", _parquet, "PAR1.*\0"),
     Format("Feather", ".feather .arrow", _feather, "ARROW1\0"),
-    Format("JSON Lines", ".jsonl .ndjson", _json_lines, r'\{\s*"[^\n]*":[^\n]*\}\s*\n\s*\{'),
+    Format("JSON Lines", ".jsonl .ndjson", _json, r'\{\s*"[^\n]*":[^\n]*\}\s*\n\s*\{'),
     Format("JSON", ".json", _json, r'(\[\s*)?\{\s*"[^\n]*":|\[\s*\[|\[[^\n]*,[^\n]*\]\s*\n\['),
     Format("Matrix Market", ".mtx", _matrix_market, "%%MatrixMarket"),
     Format("GraphML", ".graphml", _graphml, "<.*<graphml|<graphml"),

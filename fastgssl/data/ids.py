@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastgssl.data.dataset import DataError, Dataset
 from fastgssl.data.wording import listing, quoted
@@ -48,13 +50,15 @@ def respelled(names: Iterable[str], known: Collection[str]) -> list[str]:
     ]
 
 
-def look_alikes(names: Iterable[str], plural: str) -> list[str]:
-    """A notice of names that differ only in case, in Unicode form or by a trailing ".0"."""
-    first: dict[str, str] = {}
-    for name in names:
-        key = unicodedata.normalize("NFKC", name).casefold().removesuffix(".0")
-        if first.setdefault(key, name) != name:
-            return [f"{quoted(first[key])} and {quoted(name)} count as different {plural}."]
+def look_alikes(names: Sequence[str], plural: str) -> list[str]:
+    """A notice of distinct names that differ only in case, Unicode form or a trailing ".0"."""
+    keys = pc.utf8_lower(pc.utf8_normalize(pa.array(names, pa.large_string()), "NFKD"))
+    keys = pc.if_else(pc.ends_with(keys, ".0"), pc.utf8_slice_codeunits(keys, 0, -2), keys)
+    codes = keys.dictionary_encode().indices.to_numpy()
+    for row in np.flatnonzero(codes != np.arange(len(codes)))[:1]:
+        return [
+            f"{quoted(names[codes[row]])} and {quoted(names[row])} count as different {plural}."
+        ]
     return []
 
 

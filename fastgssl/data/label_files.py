@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import torch
 
 from fastgssl.data import ids as identify
-from fastgssl.data.arrays import map_npy
+from fastgssl.data.arrays import NamedArray, map_npy
 from fastgssl.data.dataset import DataError, Dataset, Split
 from fastgssl.data.options import ReadOptions
 from fastgssl.data.tables.keyed import (
@@ -24,12 +24,13 @@ from fastgssl.data.tables.keyed import (
 )
 from fastgssl.data.tables.layout import TextTable
 from fastgssl.data.tables.numbers import MISSING, NumberReader
-from fastgssl.data.tables.table import Table, heading_key
+from fastgssl.data.tables.table import Table
 from fastgssl.data.targets import has_label, with_array_labels, with_text_labels
 from fastgssl.data.wording import counted, listing, quoted, some
 
 _PARTS = {"train": ("train",), "validation": ("val", "dev"), "test": ("test",)}
 _FRACTION = re.compile(r"[-+]?\d*[.,]0*[1-9]\d*(?:[eE][-+]?\d+)?")
+_BITS = {"0", "1", "0.0", "1.0", "true", "false", *MISSING}
 _MAX_KEY_COLUMN = 8
 
 
@@ -42,18 +43,26 @@ class LabelTable(NamedTuple):
     columns: list[int]
 
 
-def with_label_file(dataset: Dataset, source: Path | Table, options: ReadOptions) -> Dataset:
-    if isinstance(source, Path) and source.suffix == ".npy":
-        values = np.atleast_1d(map_npy(source))
-        dataset = _at_level(
-            dataset, options, len(values) == dataset.num_nodes != dataset.num_graphs
-        )
+def with_label_file(
+    dataset: Dataset, source: Path | Table | NamedArray, options: ReadOptions
+) -> Dataset:
+    if isinstance(source, NamedArray):
+        path, given = source
+        values = np.atleast_1d(given) if isinstance(given, np.ndarray) else given.toarray()
+        like_nodes = len(values) == dataset.num_nodes != dataset.num_graphs
+        dataset = _at_level(dataset, options, like_nodes)
         count, ids = identify.count_items(dataset), identify.item_ids(dataset)
-        rows = identify.array_rows(source, ids, count, len(values))
+        if ids is not None and dataset.labels_on_nodes:
+            ids = [name.partition("\t")[2] or name for name in ids]
+        rows = identify.array_rows(path, ids, count, len(values))
         if len(values) > count and ids is None:
             what = counted(count, identify.item_name(dataset))
-            raise DataError(f"{source} has {len(values):,} labels for {what}")
+            raise DataError(f"{path} has {len(values):,} labels for {what}")
         return with_array_labels(dataset, np.asarray(values[rows]), options.task)
+    return _from_table(dataset, source, options)
+
+
+def _from_table(dataset: Dataset, source: Path | Table, options: ReadOptions) -> Dataset:
     table, key, node, columns = open_label_table(source, options, dataset)
     table.read([key, node, *columns])
     dataset, names, ids = _matched(dataset, LabelTable(table, key, node, columns), options)
@@ -76,10 +85,8 @@ def with_label_file(dataset: Dataset, source: Path | Table, options: ReadOptions
 def _at_level(dataset: Dataset, options: ReadOptions, like_nodes: bool) -> Dataset:
     if dataset.batch is None and options.label_level == "graph":
         raise DataError(f"--label-level graph needs a set of graphs, and {dataset.name} is one")
-    on_nodes = (
-        dataset.batch is not None
-        and (options.label_level or ("node" if like_nodes else "")) == "node"
-    )
+    like_nodes = like_nodes if options.label_level is None else options.label_level == "node"
+    on_nodes = dataset.batch is not None and like_nodes
     split = dataset.split if on_nodes == dataset.labels_on_nodes else None
     return dataclasses.replace(dataset, labels_on_nodes=on_nodes, split=split)
 
@@ -106,7 +113,7 @@ def open_label_table(source: Path | Table, options: ReadOptions, dataset: Datase
     )
     others = [c for c in range(table.width) if c not in (key, node) and not table.is_unheaded(c)]
     several = options.task in ("regression", "multilabel") or all(
-        cell in ("", "0", "1") for column in others for cell in table.sampled(column)
+        cell.lower() in _BITS for column in others for cell in table.sampled(column)
     )
     if not columns and (not others or (len(others) > 1 and not several)):
         raise DataError(
@@ -186,8 +193,6 @@ def _with_rows(
         distinct = {text for text in texts if text.lower() not in MISSING}
         if 2 * sum(bool(_FRACTION.fullmatch(text)) for text in distinct) > len(distinct):
             task = "regression"
-        elif heading_key(names[0]) in ("class", "category"):
-            task = "classes"
     if len(columns) == 1 and task != "regression":
         joined = ["|".join(dict.fromkeys(texts[row] for row in own)) for own in rows]
         return with_text_labels(dataset, joined, task, names[0])

@@ -12,14 +12,12 @@ from fastgssl.data.dataset import DataError, Dataset
 from fastgssl.data.edge_list import with_table_edges
 from fastgssl.data.encoding import kind_of
 from fastgssl.data.features import without_edges
-from fastgssl.data.ids import SIDES
+from fastgssl.data.ids import SIDES, look_alikes
 from fastgssl.data.options import ReadOptions
 from fastgssl.data.tables.edge_table import WEIGHT_HEADINGS, EdgeColumns
 from fastgssl.data.tables.keyed import LABEL_HEADINGS
-from fastgssl.data.tables.table import Table, arrow_column
+from fastgssl.data.tables.table import Table, from_records
 from fastgssl.data.wording import some
-
-_DRAWING = ("viz", "graphics")
 
 
 def from_network(
@@ -29,7 +27,7 @@ def from_network(
     ids, sides = [str(node).strip() for node in graph], None
     if options.bipartite:
         kinds = [kind for _, kind in graph.nodes(data="bipartite")]
-        if not {*kinds} <= {0, 1}:
+        if not {*kinds} <= {0, 1, "0", "1"}:
             raise DataError(f"{path}: --bipartite needs each node's attribute 'bipartite', 0 or 1")
         ids, sides = [f"{SIDES[int(kind)]}:{n}" for kind, n in zip(kinds, ids, strict=True)], SIDES
     if not ids or len({*ids} - {""}) < len(ids) or any("\n" in n or "\r" in n for n in ids):
@@ -40,7 +38,7 @@ def from_network(
     listed = [*both_ways.edges(data=True)]
     edges = np.array([(number[a], number[b]) for a, b, _ in listed], np.int64).reshape(-1, 2).T
     rows = [graph.graph.get("edge_default", {}) | data for *_, data in listed]
-    table = _table(path, options, "edge", {"": np.arange(len(rows))}, rows, ("id", "label"))
+    table = _table(path, options, "edge", np.arange(len(rows)), rows)
     table.optional_weights, weight = True, table.find(WEIGHT_HEADINGS)
     free = [column for column in range(1, table.width) if column != weight]
     if options.weight_column is not None:
@@ -58,31 +56,23 @@ def from_network(
     )
     rows = [graph.graph.get("node_default", {}) | data for _, data in graph.nodes(data=True)]
     options = dataclasses.replace(options, id_column="id")
-    nodes = _table(path, options, "node", {"id": ids}, rows, ("id", "bipartite"))
+    nodes = _table(path, options, "node", ids, rows)
     if options.label_column is None:  # A label is often just the name to draw beside a node.
-        headed = [c for key in LABEL_HEADINGS if (c := nodes.find([key])) is not None]
+        keys = (*LABEL_HEADINGS, "y") if nodes.find(["x0"]) else LABEL_HEADINGS  # As PyG has it.
+        headed = [c for key in keys if (c := nodes.find([key])) is not None]
         found = [c for c in headed if len(nodes.texts(c).unique()) < 0.7 * len(ids)]
         nodes.options = dataclasses.replace(
             options, label_column=nodes.name(found[0]) if found else None
         )
-    return dataset, nodes if nodes.width > 1 else None
+    return dataset.noting(*look_alikes(ids, "nodes")), nodes if nodes.width > 1 else None
 
 
 def _table(
-    path: Path,
-    options: ReadOptions,
-    unit: str,
-    first: dict[str, Any],
-    rows: Sequence[Mapping[Any, Any]],
-    skipped: Sequence[str],
+    path: Path, options: ReadOptions, unit: str, ids: Any, rows: Sequence[Mapping[Any, Any]]
 ) -> Table:
-    keys = dict.fromkeys(key for row in rows for key in row if key not in (*skipped, *_DRAWING))
-    columns = first | {str(key): [_plain(row.get(key)) for row in rows] for key in keys}
-    table = Table(path, options, pa.table({key: arrow_column(v) for key, v in columns.items()}))
+    """`ids` in the first column, and then the attributes that say something of the graph."""
+    skipped = ("id", "viz", "graphics", "label" if unit == "edge" else "bipartite")
+    kept = from_records([{k: v for k, v in row.items() if k not in skipped} for row in rows])
+    table = Table(path, options, pa.table([ids, *kept.columns], ["id", *kept.column_names]))
     table.unit = unit
     return table
-
-
-def _plain(value: Any) -> Any:
-    """Arrays and tensors as lists."""
-    return value.tolist() if hasattr(value, "tolist") else value

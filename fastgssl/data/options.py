@@ -30,6 +30,7 @@ class ReadOptions:
     edge_column: Columns = _option("A column of the edges' attributes. Repeatable.")
     text_column: Columns = _option("A column of the features to encode by TF-IDF. Repeatable.")
     category_column: Columns = _option("A column of the features to one-hot encode. Repeatable.")
+    skip_column: Columns = _option("A column of the features to leave out. Repeatable.")
     id_column: str | None = _option("The column of ids in the features and labels.")
     label_column: str | None = _option("The column of the labels, or several: a,b,c.")
     task: Task | None = _option("What the labels are: classes, regression or multilabel.")

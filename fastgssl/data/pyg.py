@@ -35,7 +35,6 @@ def from_pyg(data: Any, *, default_features: str | None = None) -> Dataset:
         edge_attr=None if graph.edge_attr is None else _on_cpu(graph.edge_attr),
         batch=None if batch is None else _on_cpu(batch),
         num_graphs=None if batch is None else getattr(graph, "num_graphs", int(batch.max()) + 1),
-        split=_split(graph) if batch is None else None,
     )
     if graph.x is not None and (x := _features(graph.x)).numel():
         dataset = dataclasses.replace(
@@ -46,8 +45,11 @@ def from_pyg(data: Any, *, default_features: str | None = None) -> Dataset:
     rows = dataset.num_graphs or dataset.num_nodes
     if isinstance(graph.y, Tensor) and graph.y.shape[:1] in ((rows,), (dataset.num_nodes,)):
         dataset = dataclasses.replace(dataset, labels_on_nodes=len(graph.y) != rows)
-        dataset = with_array_labels(dataset, _on_cpu(graph.y).double().numpy())
-    return dataset
+        y = _on_cpu(graph.y)
+        names = ["class"] if not y.is_floating_point() and y.numel() == len(y) else []
+        dataset = with_array_labels(dataset, y.double().numpy(), names=names)
+    on_nodes = batch is None or dataset.labels_on_nodes
+    return dataclasses.replace(dataset, split=_split(graph)) if on_nodes else dataset
 
 
 def _joined(data: Any) -> Any:

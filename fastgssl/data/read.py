@@ -8,12 +8,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
+from torch import Tensor
 
+from fastgssl.data.arrays import NamedArray, map_npy
 from fastgssl.data.dataset import DataError, Dataset, FeatureSchema
 from fastgssl.data.edge_list import read_edge_list
 from fastgssl.data.edges import grouped
+from fastgssl.data.encoding import column_with_labels
 from fastgssl.data.feature_files import with_feature_file
-from fastgssl.data.features import DEFAULTS, line_up, with_default_features, without_edges
+from fastgssl.data.features import (
+    BY_ID,
+    DEFAULTS,
+    line_up,
+    matrix_of,
+    with_default_features,
+    without_edges,
+)
 from fastgssl.data.files import parsing, unpacked_name
 from fastgssl.data.formats import read_format
 from fastgssl.data.graph_arrays import from_array
@@ -44,9 +54,9 @@ def read_dataset(
     Args:
         source: A file, a public dataset's name or folder, a DataFrame of edges, a SciPy adjacency
             matrix or a NetworkX graph. None joins each row of `features` to its nearest rows.
-        features: A table with ids (a file or a DataFrame), or a .npy or .npz array whose row i is
-            node i.
-        labels: A table with ids (a file, a DataFrame or a Series), or a .npy array.
+        features: A table with ids (a file or a DataFrame), or an array or sparse matrix whose row
+            i is node i (a .npy, a .npz, or in memory).
+        labels: A table with ids (a file, a DataFrame or a Series), or an array likewise.
         split: A folder of train, val and test files. A dataset's own `split/` is found.
         schema: The `schema` of a model's training data, to encode the features as those were.
         options: The command line's flags for reading, such as `bipartite` or `text_column`.
@@ -60,25 +70,27 @@ def read_dataset(
     ['user:1', 'film:1', 'film:2', 'user:2']
     """
     settings = ReadOptions(**options)
-    if schema is not None and schema.sides and settings.bipartite is None:
-        settings = dataclasses.replace(settings, bipartite=True)
-    feature_file = _table(features, "features", settings)
-    label_file = feature_file if labels is features else _table(labels, "labels", settings)
+    if schema is not None and settings.bipartite is None and (schema.sides or schema.kind in BY_ID):
+        settings = dataclasses.replace(settings, bipartite=schema.sides is not None)
+    given = _table(features, "features", settings)
+    label_file = given if labels is features else _table(labels, "labels", settings)
     own_split = nodes = None
     if source is not None:
         dataset, nodes, own_split = _read_source(source, settings)
-    elif feature_file is not None:
-        dataset = without_edges(feature_file.stem if isinstance(feature_file, Path) else "graph")
+    elif given is not None:
+        dataset = without_edges(given.stem if isinstance(given, Path) else given.path.stem)
     else:
         raise DataError("give the data: a folder, a file, or a name such as Cora or digits")
-    if nodes is not None and feature_file is not None:
-        dataset = dataset.noting("The graph's own node attributes give way to --features.")
-    table = feature_file or nodes
-    if label_file is None and (settings.label_column or (nodes and nodes.options.label_column)):
-        label_file = nodes or feature_file
-    if settings.memory_map and not isinstance(feature_file, Path):
+    if settings.bipartite and dataset.sides is None and options.get("bipartite"):
+        raise DataError(f"--bipartite does not apply: the nodes of {dataset.name} are of one kind")
+    if settings.memory_map and not (isinstance(given, NamedArray) and given.path.suffix):
         raise DataError("--memory-map needs --features with a .npy array")
-    if table is not None:
+    if nodes is not None and given is not None:
+        dataset = dataset.noting("The graph's own node attributes give way to --features.")
+    if label_file is None and (settings.label_column or (nodes and nodes.options.label_column)):
+        has_them = nodes is not None and (given is None or not settings.label_column)
+        label_file = nodes if has_them else given
+    if (table := given or nodes) is not None:
         trained = None if schema is None or schema.kind in DEFAULTS else schema
         headings = _label_headings(dataset, table, label_file, settings)
         dataset = with_feature_file(dataset, table, settings, headings, trained)
@@ -87,19 +99,23 @@ def read_dataset(
     dataset = grouped(dataset)[0]
     if schema is not None:
         dataset = line_up(dataset, schema)
-    elif dataset.schema is None or (settings.default_features and feature_file is None):
+    elif dataset.schema is None or (settings.default_features and given is None):
         dataset = with_default_features(dataset, settings.default_features)
     dataset = with_targets(dataset, label_file, split or own_split, settings)
+    skipped = np.ravel(settings.skip_column or []).tolist()
+    if schema is None and (leak := column_with_labels(dataset)) not in (None, *skipped):
+        options["skip_column"] = [*skipped, leak]
+        dataset = read_dataset(source, features=features, labels=labels, split=split, **options)
+        return dataset.noting(f"Left column {leak!r} out of the features, as it holds the labels.")
     joined = source is None or (isinstance(source, str) and _is_digits(source))
+    has_own = given is not None and dataset.schema and dataset.schema.kind not in DEFAULTS
     reasons = {
         "neighbours": not joined and "the edges are given",
         "directed": joined and "nearest rows are joined both ways",
         "repeated": dataset.edge_weight is None and "the edges have no weights",
-        "default_features": feature_file
-        and dataset.schema
-        and dataset.schema.kind not in DEFAULTS
-        and "--features is given",
-        "text_column category_column": table is None and "there is no table of features",
+        "default_features": has_own and "--features is given",
+        "text_column category_column skip_column": isinstance(table, NamedArray | None)
+        and "there is no table of features",
         "task label_level": not dataset.labelled and "there are no labels",
     }
     without_effect = [
@@ -108,21 +124,13 @@ def read_dataset(
         for name in names.split()
         if reason and options.get(name)
     ]
-    if settings.bipartite and dataset.sides is None:
-        raise DataError(
-            f"--bipartite does not apply to {dataset.name}, whose nodes are of one kind"
-        )
     return dataclasses.replace(dataset, notices=(*dict.fromkeys(dataset.notices), *without_effect))
 
 
 def as_dataset(data: Any, schema: FeatureSchema | None = None) -> Dataset:
     """Whatever `fit` and `embed` take, lined up with `schema` if there is one."""
-    if (
-        _is_frame(data)
-        or _is_network(data)
-        or sp.issparse(data)
-        or isinstance(data, str | os.PathLike)
-    ):
+    is_plain = isinstance(data, str | os.PathLike | np.ndarray) or sp.issparse(data)
+    if is_plain or _is_frame(data) or _is_network(data):
         return read_dataset(data, schema=schema)
     dataset = data if isinstance(data, Dataset) else from_pyg(data)
     if schema is None or dataset.schema in (None, schema):
@@ -157,19 +165,25 @@ def _is_digits(source: str) -> bool:
     return source.casefold() == "digits" and not Path(source).exists()
 
 
-def _table(given: Any, role: str, options: ReadOptions) -> Path | Table | None:
-    if given is None or isinstance(given, Table):
+def _table(given: Any, role: str, options: ReadOptions) -> Path | Table | NamedArray | None:
+    if given is None or isinstance(given, Table | NamedArray):
         return given
     if _is_frame(given) and len(given):
         with parsing(f"the {role}", "a table"):
             return Table(f"the table of {role}", options, from_frame(given))
+    if isinstance(given, Tensor | np.ndarray | list) or sp.issparse(given):
+        with parsing(f"the {role}", "an array"):
+            values = matrix_of(given) if isinstance(given, Tensor) else given
+            values = sp.csr_array(values) if sp.issparse(values) else np.asarray(values)
+        return NamedArray(Path(f"the array of {role}"), values)
     if not isinstance(given, str | os.PathLike):
-        raise DataError(f"{role} takes a file or a DataFrame with rows, got {type(given).__name__}")
+        kind = type(given).__name__
+        raise DataError(f"{role} takes a file, an array or a DataFrame with rows, got {kind}")
     path = Path(given).expanduser()
     if not path.exists() or path.is_dir():
         fault = "is a folder" if path.is_dir() else "does not exist"
         raise DataError(f"--{role} takes a file, and {path} {fault}")
-    return path
+    return NamedArray(path, map_npy(path)) if path.suffix == ".npy" else path
 
 
 def _read_source(source: Any, options: ReadOptions) -> tuple[Dataset, Table | None, Path | None]:
@@ -185,11 +199,8 @@ def _read_source(source: Any, options: ReadOptions) -> tuple[Dataset, Table | No
     elif _is_frame(source):
         path, content = Path("edges"), from_frame(source)
     if content is None or isinstance(content, pa.Table):
-        return (
-            read_edge_list(path if content is None else Table(path, options, content), options),
-            None,
-            split,
-        )
+        table = path if content is None else Table(path, options, content)
+        return read_edge_list(table, options), None, split
     misplaced = ["source_column", "target_column", "graph_column"]
     if _is_network(content):
         dataset, nodes = from_network(path, unpacked_name(path).stem, content, options)
@@ -210,13 +221,13 @@ def _read_source(source: Any, options: ReadOptions) -> tuple[Dataset, Table | No
 
 
 def _label_headings(
-    dataset: Dataset, features: Path | Table, labels: Path | Table | None, options: ReadOptions
+    dataset: Dataset, features: Any, labels: Any, options: ReadOptions
 ) -> list[str]:
     """Where one table holds both, the labels' columns, which must not become features."""
     if isinstance(labels, Path) and isinstance(features, Path):
-        if not labels.samefile(features) or labels.suffix in (".npy", ".npz"):
+        if not labels.samefile(features) or labels.suffix == ".npz":
             return []
-    elif labels is not features:
+    elif labels is not features or isinstance(labels, NamedArray):
         return []
     table, _, _, columns = open_label_table(features, options, dataset)
     return [*map(table.name, columns)]

@@ -19,7 +19,8 @@ _THINGS = (
 _ROLE = re.compile(
     "source|src|from|start|origin|head|send|cit|target|tgt|dst|dest|^to|^end|tail|receiv|recipient|"
     "friend|follow|parent|child|manager|boss|neighbo|other|relat|partner|contact|node|vertex|left|"
-    "right|first|second|prev|next|caller|callee|payer|payee|refer|mentor|peer|winner|loser|trust"
+    "right|first|second|prev|next|caller|callee|payer|payee|refer|mentor|peer|winner|loser|trust|"
+    "supervis|advis|away|link|spouse|opponent|reply|mention|similar|rival"
 )
 
 
@@ -44,9 +45,8 @@ def find_sides(
     people = all(re.fullmatch(_PEOPLE, kind) for kind in kinds)
     if not (known or plain or (numbered and not alike and not people)):
         return None
-    sources = np.zeros(len(ids), bool)
-    sources[edges[0]] = True
-    if not (shared := sources[edges[1]]).any():
+    sources, targets = (np.bincount(column, minlength=len(ids)) for column in edges)
+    if not (shared := sources[edges[1]] > 0).any():
         return None
     if known:
         table.notices.append(
@@ -54,7 +54,10 @@ def find_sides(
             "does; --no-bipartite makes equal ids one node."
         )
         return sides
-    row = int(shared.argmax())
+    # Two kinds share ids by being numbered alike, and chance then joins some number to itself.
+    row, loops_by_chance = int(shared.argmax()), sources @ targets / edges.shape[1]
+    if not ids[edges[1, row]].isdecimal() or (loops_by_chance > 10 and np.not_equal(*edges).all()):
+        return None
     raise DataError(
         f"{table.path}, {table.unit} {table.lines[row]}: columns {quoted(first)} and "
         f"{quoted(second)} both have the id {quoted(ids[edges[1, row]])}; pass --bipartite if they "

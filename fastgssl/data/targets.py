@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fastgssl.data.dataset import DataError, Dataset, Task
 from fastgssl.data.limits import check_memory
-from fastgssl.data.tables.numbers import MISSING
+from fastgssl.data.tables.numbers import MISSING, is_value
 from fastgssl.data.wording import counted, quoted
 
 _FEW_CLASSES = 10
@@ -38,10 +38,15 @@ def with_text_labels(
         names, classes = {text: text for text in distinct}, sorted(distinct)
         if task is None and (listed := next((text for text in classes if "|" in text), None)):
             dataset = dataset.noting(f"{quoted(listed)} is one class; --task multilabel splits it.")
+        elif 0 < 5 * len(words := [text for text in classes if not is_value(text)]) < len(classes):
+            notice = f"{quoted(words[0])} is not a number, so each distinct label is a class."
+            dataset = dataset.noting(notice)
+        elif len(classes) > max(_FEW_CLASSES, sum(map(bool, texts)) / 2):
+            dataset = dataset.noting(f"Most of the {len(classes):,} classes have one row alone.")
     else:
         numbers = np.array([values.get(text, np.nan) for text in texts])
         coded = task is None and any(re.match(r"0\d", text) for text in values)
-        dataset, task = _judged(dataset, numbers, "classes" if coded else task)
+        dataset, task = _judged(dataset, numbers, "classes" if coded else task, name)
         if task == "regression":
             return _with_targets(dataset, numbers[:, None], task, [name])
         whole = {text for text, value in values.items() if not text.isdecimal() and not value % 1}
@@ -57,6 +62,8 @@ def with_array_labels(
 ) -> Dataset:
     """NaN is no label, and so is the class -1, unless the classes are -1 and 1."""
     values = values.reshape(len(values), -1)
+    if values.dtype.kind == "O":  # As a column of a data frame gives its text.
+        values = np.array([["" if v is None or v != v else str(v) for v in row] for row in values])
     if values.dtype.kind in "US" and values.shape[1] == 1:
         return with_text_labels(dataset, values[:, 0].astype(str).tolist(), task)
     if values.dtype.kind not in "biuf" or not values.shape[1]:
@@ -71,7 +78,7 @@ def with_array_labels(
             task = task or ("multilabel" if binary else "regression")
             return _with_targets(dataset, values, task, names)
         values, task = np.where((values == 1).any(1), (values == 1).argmax(1), np.nan), "classes"
-    dataset, task = _judged(dataset, values := values.ravel(), task)
+    dataset, task = _judged(dataset, values := values.ravel(), task, [*names, "1"][0])
     if task == "regression":
         return _with_targets(dataset, values[:, None], task, names)
     distinct = np.unique(values[np.isfinite(values)])
@@ -94,21 +101,23 @@ def as_task(dataset: Dataset, task: Task | None) -> Dataset:
     return with_text_labels(dataset, [texts[label] for label in dataset.labels.tolist()], task)
 
 
-def _judged(dataset: Dataset, values: np.ndarray, task: Task | None) -> tuple[Dataset, Task]:
-    """Whole numbers are classes if they are few, or count up from 0 or 1 with rows to spare."""
+def _judged(
+    dataset: Dataset, values: np.ndarray, task: Task | None, name: str
+) -> tuple[Dataset, Task]:
+    """Whole numbers are classes if they are few, or recur and count up or are called labels."""
     values = values[np.isfinite(values)]
     count = len(distinct := np.unique(values))
     if task is not None or (distinct % 1).any():
         return dataset, task or "regression"
+    called = name.casefold() in ("label", "labels", "class", "category")
     counting = count <= 2 or (-1 <= distinct[0] <= 1 and distinct[-1] < 1.1 * count + 1)
-    if counting and count <= _FEW_CLASSES:
+    if count <= 2 or (counting and count <= _FEW_CLASSES and (called or name.isdecimal())):
         return dataset, "classes"
     what = f"The labels are {count:,} whole numbers from {distinct[0]:.0f} to {distinct[-1]:.0f}"
     rare = count > _FEW_CLASSES and 2 * count > len(values)
-    if rare or (count > 2 * _FEW_CLASSES and not counting):
-        return dataset.noting(
-            f"{what}, taken as measurements; or pass --task classes."
-        ), "regression"
+    if rare or (count > 2 * _FEW_CLASSES and not counting and not called):
+        notice = f"{what}, taken as measurements; or pass --task classes."
+        return dataset.noting(notice), "regression"
     return dataset.noting(f"{what}, taken as classes; or pass --task regression."), "classes"
 
 

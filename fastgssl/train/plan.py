@@ -149,6 +149,9 @@ def _with_features(
 
     if model is not None and saved.has_description(model):
         return as_dataset(dataset, saved.schema_of(saved.description_of(model)))
+    if earlier is not None and earlier["schema"] and "weighted" not in earlier["schema"]:
+        # Version 1 of the format, whose runs read neither categories nor weights without a heading.
+        dataset = as_dataset(dataset, saved.schema_of(earlier))
     if not chosen.kind.needs_features:
         return _with_ids_alone(dataset, chosen.name)
     kind = None

@@ -155,3 +155,48 @@ def test_a_split_with_several_ids_on_several_lines_is_refused(tmp_path, write, n
     write("split/test.csv", "7\n")
     with pytest.raises(DataError, match=r"train.csv, line 1: .* list one id a line"):
         read_dataset(numbered, split=tmp_path / "split")
+
+
+@pytest.mark.parametrize(
+    ("heading", "values", "task", "said"),
+    [
+        ("label", [n % 4 for n in range(60)], "classes", None),
+        ("rooms", [n % 4 for n in range(60)], "classes", "taken as classes"),
+        ("age", [18 + n % 50 for n in range(60)], "regression", "taken as measurements"),
+        ("price", [100 * (n % 25) for n in range(60)], "regression", "taken as measurements"),
+        ("label", [100 * (n % 25) for n in range(60)], "classes", "taken as classes"),
+        ("age", [*range(59), "6o"], "classes", "'6o' is not a number"),
+        ("price", [f"${n}.5" for n in range(60)], "classes", "have one row alone"),
+    ],
+)
+def test_measurements_never_become_classes_silently(write, heading, values, task, said):
+    graph = write("e.csv", "".join(f"n{n},n{n + 1}\n" for n in range(59)))
+    table = write("y.csv", f"id,{heading}\n" + "".join(f"n{n},{v}\n" for n, v in enumerate(values)))
+    dataset = read_dataset(graph, labels=table)
+    assert dataset.task == task
+    assert said in notices(dataset) if said else len(dataset.notices) == 1
+    assert read_dataset(graph, labels=table, task="classes").labels is not None
+
+
+@pytest.mark.parametrize(
+    ("text", "task"),
+    [
+        ("id,p,q\n007,1,1\n7,0.0,1.0\nZoë,1,0\n", None),
+        ("id,tags\n007,p|q\n7,q\nZoë,p\n", "multilabel"),
+        ("id,tag\n007,p\n7,q\nZoë,p\n007,q\n", "multilabel"),
+    ],
+)
+def test_a_row_may_have_several_labels(write, graph, text, task):
+    dataset = read_dataset(graph, labels=write("y.csv", text), task=task)
+    assert (dataset.task, dataset.target_names) == ("multilabel", ("p", "q"))
+    np.testing.assert_array_equal(dataset.targets, [[1, 1], [0, 1], [1, 0], [np.nan] * 2])
+
+
+def test_the_labels_of_a_set_may_be_its_nodes(tmp_path, write):
+    bonds = write("bonds.csv", "mol,from,to\nm1,a,b\nm2,a,b\n")
+    table = write("y.csv", "mol,atom,label\nm2,b,x\nm1,a,x\nm1,b,y\nm2,a,z\n")
+    write("split/train.txt", "m2\n")
+    write("split/test.txt", "m1\n")
+    dataset = read_dataset(bonds, labels=table, graph_column="mol", split=tmp_path / "split")
+    assert (dataset.labels_on_nodes, dataset.labels.tolist()) == (True, [0, 1, 2, 0])
+    assert (dataset.split.train.tolist(), dataset.split.test.tolist()) == ([2, 3], [0, 1])

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from fastgssl.data.dataset import DataError, Dataset
+from fastgssl.data.dataset import DataError, Dataset, Task
 from fastgssl.data.edges import check_node_numbers, distinct_edges, distinct_edges_with_rows
 from fastgssl.data.features import CATEGORY_MARK, no_features, one_hot, with_features
 from fastgssl.data.files import parsing, unpacked_name
@@ -85,7 +85,9 @@ def _read(name: str, locate: Callable[[str], File]) -> Dataset:
         dataset = with_features(dataset, name, matrix, columns, kind="indicators")
     if part("graph_labels").exists():
         labels = _numbers(part("graph_labels"), np.float64, num_graphs)
-        dataset = with_array_labels(dataset, labels.astype(str))  # As text, -1 is a class too.
+        task: Task = "regression" if (labels % 1).any() else "classes"
+        values = labels if task == "regression" else labels.astype(str)  # As text, -1 is a class.
+        dataset = with_array_labels(dataset, values, task)
     elif part("graph_attributes").exists():
         values = _numbers(part("graph_attributes"), np.float64, num_graphs)
         dataset = with_array_labels(dataset, values, "regression")

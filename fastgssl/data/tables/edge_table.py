@@ -26,6 +26,7 @@ _BIT = re.compile(r"[01](?:\.0*)?(?:e\+00)?")
 _DIGITS = re.compile(r"\d+")
 _ARROW = re.compile(r"[-<>=\u2192\u2194]+")
 _MOST_PLAIN_COLUMNS = 4  # A source, a target, a weight and a time.
+_NO_ENDS = ("edgeid", "timestamp", "datetime", "rating")
 WEIGHT_HEADINGS = ("weight", "weights", "edgeweight")
 _PLAIN_WEIGHT = re.compile(r"(?!(?:19|20)\d\d$)\d{1,5}(?:\.\d+)?(?:e[-+]\d+)?")  # Not a time.
 _KONECT = re.compile(r"\s*%\s*(a?sym|bip)[ \t]+(\w+)")
@@ -64,8 +65,8 @@ def open_edge_table(path: Path, options: ReadOptions) -> tuple[Table, str | None
             return True
         if not below or len(cells) < len(below[0][1]) or sum(map(bool, cells)) < 2:
             return False
-        if _heads_unnamed_columns(cells):
-            return True
+        if _heads_unnamed_columns(cells) or (not any(cells[:2]) and all(below[0][1][:2])):
+            return bool(cells[1])  # Otherwise it gives the units of some columns.
         named_here = {*keys, *WEIGHT_HEADINGS} & {*headings} and len(cells) == len(below[0][1])
         if len(cells) > 2 and named_here:
             return True
@@ -82,8 +83,8 @@ def open_edge_table(path: Path, options: ReadOptions) -> tuple[Table, str | None
         table.header = ["source", "target", "weight", *map(str, range(4, table.width + 1))]
         table.optional_weights = True
     if not (konect or any(named) or options.weight_column is not None):
-        _refuse_arrays(table)
         table.optional_weights |= _has_plain_weights(table, top)
+    table.implied_weights = table.optional_weights and not from_networkx
     return table, konect[1] if konect else None
 
 
@@ -99,7 +100,10 @@ def _has_plain_weights(table: Table, lines: list[str]) -> bool:
     )
 
 
-def _refuse_arrays(table: Table) -> None:
+def refuse_arrays(table: Table) -> None:
+    told = table.options
+    if told.source_column or told.target_column or told.graph_column or told.weight_column:
+        return
     if _is_sideways(table):
         raise table.error(
             table.sample[0][0],
@@ -174,6 +178,7 @@ def choose_columns(table: Table, options: ReadOptions) -> EdgeColumns:
         c for c in range(table.width) if c not in (graph, weight, source, target, *attributes)
     ]
     unused = [column for column in unused if not _is_decoration(table, column, len(unused))]
+    unused.sort(key=lambda column: heading_key(table.name(column)) in _NO_ENDS)
     if (source is None) + (target is None) > len(unused) or source == target is not None:
         raise table.error(table.sample[0][0], "an edge needs two columns, a source and a target")
     source = unused.pop(0) if source is None else source

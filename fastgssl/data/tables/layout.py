@@ -51,7 +51,7 @@ class TextTable(Table):
         self.path, self.options, self._known = path, options, known_ids
         self.notices, self.header, self._margin = [], None, 0
         seen: list[Line] = []
-        self._blocks = itertools.chain(seen, blocks)
+        self._blocks: Iterable[Line] = itertools.chain(seen, blocks)
         rest = _lines(blocks, seen)
         head = _head(rest)
         bare = [line for _, line in head if not line.lstrip().startswith(_MARKS)]
@@ -97,7 +97,7 @@ class TextTable(Table):
             for column, parts in chunks.items():
                 parts += (cells[column] if whole else cells[column].filter(kept)).chunks
         self.columns = {c: pa.chunked_array(parts, pa.string()) for c, parts in chunks.items()}
-        self.lines, self._blocks, self._known = np.concatenate(lines), itertools.chain(), None
+        self.lines, self._blocks, self._known = np.concatenate(lines), (), None
         if not len(self.lines):
             raise self.error(self.sample[0][0], "the header is repeated, and no row follows")
 
@@ -136,7 +136,9 @@ class TextTable(Table):
                 raise self.error(
                     block.lines[row],
                     f"it has {self.width + len(extra)} cells where the table has {self.width}; "
-                    "put quotes round a cell that holds the separator, or pass --separator",
+                    "put quotes round a cell that holds the separator, or pass --separator"
+                    + " or --skip-lines"
+                    * bool(block.lines[row] == self.sample[0][0]),
                 )
         return block.columns[left:right]
 

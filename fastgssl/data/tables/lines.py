@@ -123,7 +123,7 @@ def choose_separator(lines: Sequence[str], requested: str | None) -> str:
     words = [len(split_line(line, WHITESPACE)) for line in lines]
     split = [width > 1 for width in widths[best]]
     even = any(len({*counts}) == 1 and counts[0] > 1 for counts in (words, widths[best]))
-    if not even and all(re.match(r"\w+::", line) for line in lines):
+    if not even and all(re.match(r"[^\s,;|]+::", line) for line in lines):
         return "::"
     if not any(split):
         return WHITESPACE

@@ -18,6 +18,7 @@ _GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?"),
 }
 _SPACED = re.compile(r"(?<=\d)['\u00a0\u2009\u202f](?=\d{3}(?!\d))")
+_DOTTED = re.compile(r"\.\d\d?\.")  # A date, a version or an address.
 _TRUTHS = {"true": 1.0, "false": 0.0}
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-"}
 _LARGEST = float(np.finfo(np.float32).max)
@@ -28,7 +29,9 @@ def is_number(cell: str) -> bool:
 
 
 def is_value(cell: str) -> bool:
-    return is_number(_SPACED.sub("", cell)) or cell.lower() in _TRUTHS
+    return (
+        is_number(_SPACED.sub("", cell)) and not _DOTTED.search(cell)
+    ) or cell.lower() in _TRUTHS
 
 
 class NumberReader:

@@ -1,7 +1,8 @@
 """A table whose columns Arrow holds, be it from text, a typed file or a data frame."""
 
+import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ SAMPLE_ROWS = 200
 _NO_HEADING = re.compile(r"|Unnamed: \d+(?:\.\d+)?|__index_level_\d+__")
 
 
+@functools.lru_cache(2**16)
 def heading_key(heading: str) -> str:
     """What is left of a heading without case, blanks and punctuation."""
     return re.sub(r"[\W_]", "", heading.casefold())
@@ -26,12 +28,12 @@ def heading_key(heading: str) -> str:
 class Table:
     """`sample` holds the first rows as text, and `lines` the place of each row of `columns`.
 
-    With `optional_weights`, an edge without a weight weighs 1.
+    With `optional_weights`, an edge without a weight weighs 1. `implied_weights` have no heading.
     """
 
     unit = "row"
     separator = ""
-    optional_weights = False
+    optional_weights = implied_weights = False
     header_line = 0
     header: list[str] | None
     sample: list[Row]
@@ -144,6 +146,16 @@ def arrow_column(values: Any) -> pa.ChunkedArray:
     except (pa.ArrowException, OverflowError):
         cells = pa.array([None if v is None or v != v else str(v) for v in values], pa.string())
     return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
+
+
+def from_records(rows: Sequence[Any]) -> pa.Table:
+    """A column for each key of the mappings."""
+    if not all(isinstance(row, Mapping) for row in rows):
+        raise ValueError('each record must name its fields, as {"source": 1, "target": 2} does')
+    keys = dict.fromkeys(key for row in rows for key in row)
+    cells = ([row.get(key) for row in rows] for key in keys)
+    lists = ([v.tolist() if hasattr(v, "tolist") else v for v in column] for column in cells)
+    return pa.table([*map(arrow_column, lists)], [*map(str, keys)])
 
 
 def from_frame(frame: Any) -> pa.Table:

@@ -1,0 +1,66 @@
+"""Sides, encodings and targets, from the files to the run's folder and on to other commands."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.cli.runs import SMALL, embeddings, metrics
+
+PEOPLE = [(side, n) for side in ("Zoë", "0") for n in range(12)]
+
+
+def test_sides_reach_the_ids_and_later_commands(fastgssl):
+    Path("ratings.dat").write_text("".join(f"{n // 2}::{n % 7}::4\n" for n in range(24)))
+    assert "--bipartite" in fastgssl(f"train dgi ratings.dat --out run {SMALL}").complaint
+    assert fastgssl(f"train dgi ratings.dat --bipartite --out run {SMALL}").status == 0
+    assert [*embeddings("run")][:3] == ["source:0", "target:0", "target:1"]
+    assert fastgssl("embed run ratings.dat --out again --no-pictures").status == 0
+    assert embeddings("again") == embeddings("run")
+    Path("kinds.csv").write_text("source,label\n" + "".join(f"{n},{n % 2}\n" for n in range(12)))
+    assert json.loads(fastgssl("evaluate run --labels kinds.csv --json").out)["tested"] == 4
+
+
+def test_embed_uses_the_stored_encoding(fastgssl):
+    rows = "".join(f"{s}{n},{n or ''},{'NO' if n % 2 else 'FR'},page {n % 3}x\n" for s, n in PEOPLE)
+    Path("nodes.csv").write_text(table := "id,age,country,about\n" + rows, "utf-8")
+    Path("new.csv").write_text(table.replace("011,11,NO", "011,11,SE"), "utf-8")
+    fastgssl(f"train dgi edges.csv --features nodes.csv --text-column about --out run {SMALL}")
+    outcome = fastgssl("embed run edges.csv --features new.csv --out new --no-pictures")
+    assert "has not seen 1 value ('SE')" in outcome.err
+    before, after = embeddings("run"), embeddings("new")
+    assert {name for name in before if before[name] != after[name]} == {"010", "011", "00"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "names", "perfect"),
+    [
+        (lambda s, n: f"{2 * len(s) + n / 10 + 0.01},{n % 3 / 2}", ["r2", "mae"], 1),
+        (lambda s, n: f"{int(s == '0')},1", ["micro_f1", "macro_f1"], 100),
+    ],
+)
+def test_targets_are_scored_and_stored(fastgssl, cells, names, perfect):
+    rows = "".join(f"{s}{n},{cells(s, n)}\n" for s, n in PEOPLE)
+    Path("t.csv").write_text("id,p,q\n" + rows, "utf-8")
+    data = "edges.csv --features x.csv --labels t.csv --label-column p,q --label-share 0.75"
+    assert "75% of the labels" in fastgssl(f"train dgi {data} --out run {SMALL}").out
+    recorded = metrics("run")
+    assert (recorded["metrics"], "accuracy" in recorded) == (names, False)
+    assert recorded[names[0]]["raw_features"] == pytest.approx(perfect, abs=0.01)
+    again = json.loads(fastgssl("evaluate run --json").out)
+    assert [again[name] for name in names] == [recorded[name] for name in names]
+    assert [*json.loads(fastgssl("evaluate run --label-share 1 --json").out)[names[0]]] == [
+        "trained"
+    ]
+
+
+def test_the_nodes_of_a_set_are_scored_by_a_node_method(fastgssl):
+    rows = "".join(
+        f"m{m},{n},{'end' if n in (0, 4) else 'in'}\n" for m in range(12) for n in range(5)
+    )
+    Path("atoms.csv").write_text("mol,atom,label\n" + rows)
+    data = f"bonds.csv --graph-column mol --labels atoms.csv {SMALL}"
+    fastgssl(f"train dgi {data} --out run")
+    assert json.loads(fastgssl("evaluate run --json").out)["accuracy"] == metrics("run")["accuracy"]
+    assert "the labels are nodes'" in fastgssl(f"train infograph {data} --out graphs").err
+    assert len(embeddings("graphs")) == 12

@@ -1,0 +1,153 @@
+import bz2
+import gzip
+import io
+import json
+import lzma
+import zipfile
+
+import networkx as nx
+import pandas as pd
+import pytest
+
+from fastgssl.data import DataError, read_dataset
+from tests.data.views import both_ways, edges, features, labels, notices
+
+ROWS = [("007", "2024-01-05", 0.5), ("2024-01-05", "Zoë", 2.0), ("Zoë", "007", 3.0)]
+FRAME = pd.DataFrame(ROWS, columns=["source", "target", "weight"])
+CSV = FRAME.to_csv(index=False).encode()
+
+
+def zipped(**members):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return content.getvalue()
+
+
+def feather():
+    FRAME.to_feather(content := io.BytesIO())
+    return content.getvalue()
+
+
+TABLES = {
+    "e.parquet": FRAME.to_parquet,
+    "parquet.csv": FRAME.to_parquet,
+    "e.feather": feather,
+    "e.jsonl": lambda: FRAME.to_json(orient="records", lines=True),
+    "records.txt": lambda: FRAME.to_json(orient="records", lines=True),
+    "e.json": lambda: FRAME.to_json(orient="records", indent=2),
+    "e.jsonl.gz": lambda: gzip.compress(FRAME.to_json(orient="records", lines=True).encode()),
+    "e.csv.bz2": lambda: bz2.compress(CSV),
+    "e.csv.xz": lambda: lzma.compress(CSV),
+    "e.zip": lambda: zipped(**{"data/e.csv": CSV, "README.txt": "Edges"}),
+    "e.dat": lambda: CSV.replace(b",", b"::"),
+    "out.konect": lambda: "% sym posweighted\n" + "".join(f"{a} {b} {w} 9\n" for a, b, w in ROWS),
+    "e.edgelist": lambda: "".join(f"{a} {b} {w}\n" for a, b, w in ROWS),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_every_kind_of_table_gives_the_same_graph(write, name):
+    dataset = read_dataset(write(name, TABLES[name]()))
+    assert dataset.ids == ["007", "2024-01-05", "Zoë"]
+    assert edges(dataset) == both_ways(*ROWS)
+
+
+def test_a_separator_may_be_any_text(write):
+    path = write("e.txt", "New York <-> Rome\nRome <-> Oslo\n")
+    assert read_dataset(path, separator="<->").ids == ["New York", "Rome", "Oslo"]
+
+
+def network():
+    graph = nx.Graph()
+    for name, age, team, kind in zip("abcde", "12345", "xyxyx", "ppqqp", strict=True):
+        graph.add_node(name, age=f"{age}.5", team=team, **{"class": kind})
+    graph.add_weighted_edges_from([("a", "b", 0.5), ("b", "c", 2), ("c", "d", 3)])
+    return graph
+
+
+WRITERS = {
+    "graphml": nx.write_graphml,
+    "gexf": nx.write_gexf,
+    "gml": nx.write_gml,
+    "net": nx.write_pajek,
+    "json": lambda graph, path: path.write_text(
+        json.dumps(nx.node_link_data(graph, edges="links"))
+    ),
+}
+
+
+@pytest.mark.parametrize("suffix", [*WRITERS, "in memory"])
+def test_a_network_keeps_its_nodes_weights_and_attributes(tmp_path, suffix):
+    source = network()
+    if suffix in WRITERS:
+        WRITERS[suffix](network(), source := tmp_path / f"g.{suffix}")
+    dataset = read_dataset(source)
+    assert edges(dataset) == both_ways(("a", "b", 0.5), ("b", "c", 2), ("c", "d", 3))
+    assert dataset.schema.columns == ("age", "team = x", "team = y")
+    assert features(dataset)["e"] == [5.5, 1, 0]
+    assert labels(dataset) == dict(zip("abcde", "ppqqp", strict=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "ids", "expected"),
+    [
+        ("e.sif", "a pp b\nc pd a b\nd\n", "abcd", [("a", "b"), ("c", "a"), ("c", "b")]),
+        ("e.jsonl", '{"u": 1, "v": "b"}\n{"u": "b", "v": 3}', "1b3", [("1", "b"), ("b", "3")]),
+        ("e.net", "*Vertices 3\n*Arcs\n*Edges\n1 2\n", "123", [("1", "2")]),
+        ("e.net", '% x\n*Vertices 2 1\n 2 "b"\n\n*Edges\n1 2 4\n', "1b", [("1", "b", 4)]),
+        ("e.net", "a b\nb c\n", "abc", [("a", "b"), ("b", "c")]),
+        (
+            "e.mtx",
+            "%%MatrixMarket matrix coordinate real symmetric\n4 4 2\n2 1 3\n3 2 1\n",
+            "1234",
+            [("1", "2", 3), ("2", "3", 1)],
+        ),
+    ],
+)
+def test_files_as_other_tools_write_them(write, name, text, ids, expected):
+    dataset = read_dataset(write(name, text))
+    assert (dataset.ids, edges(dataset)) == ([*ids], both_ways(*expected))
+
+
+@pytest.mark.parametrize("counts", ["4 3", "3 4", "4 4 3"])
+def test_a_first_line_of_counts_is_no_edge(write, counts):
+    path = write("e.txt", f"{counts}\n0 1\n1 2\n2 3\n")
+    with pytest.raises(DataError, match=r"line 1: .*--skip-lines"):
+        read_dataset(path)
+    assert edges(read_dataset(path, skip_lines=1)) == both_ways("01", "12", "23")
+
+
+def test_a_model_without_weights_gets_none_that_lack_a_heading(write):
+    path = write("e.txt", "a b 2\nb c 3\nc a 1\n")
+    trained = read_dataset(path, weight_column="none").schema
+    assert read_dataset(path, schema=trained).edge_weight is None
+    assert "trained without weights" in notices(read_dataset(path, schema=trained))
+    assert read_dataset(path, schema=read_dataset(path).schema).edge_weight is not None
+
+
+ENTITY = '<?xml version="1.0"?><!DOCTYPE g [<!ENTITY e "expanded">]><{0}>&e;</{0}>'
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("e.graphml", ENTITY.format("graphml"), "entities, which are never expanded"),
+        ("e.gexf", ENTITY.format("gexf"), "entities, which are never expanded"),
+        ("e.graphml", "<graphml>\n<graph>", "GraphML: .*line 2"),
+        ("e.pkl", b"\x80\x04.", "is a pickle"),
+        ("e.txt", "digraph {\na -> b\n}", "is Graphviz's DOT"),
+        ("e.txt", "c made today\np edge 2 1\ne 1 2\n", "is DIMACS"),
+        ("e.parquet", b"PAR1\0", "cannot be read as Parquet"),
+        ("e.csv.xz", lzma.compress(CSV)[:-9], "cannot be read as text"),
+        ("e.zip", zipped(a=CSV, b=CSV), "must hold one table"),
+        ("e.jsonl", '{"u": 1, "v": 2}\n\n{"u": 1, "v"\n', "line 3 cannot be read as a JSON record"),
+        ("e.json", "[[0, 1, 2], [1, 2, 0]]", "each record must name its fields"),
+        ("e.json", '{"nodes": [{"id": "a"}], "links": [{"source": 0, "target": "a"}]}', "names 0"),
+        ("e.sif", "a pp b\nb c\n", "line 2 needs a source, an interaction and a target"),
+        ("e.net", "*Vertices 3\n*Edgeslist\n1 2 3\n", "list all edges under"),
+    ],
+)
+def test_what_is_not_read_is_named(write, name, content, message):
+    with pytest.raises(DataError, match=f"{name}.*{message}"):
+        read_dataset(write(name, content))
