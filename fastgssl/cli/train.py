@@ -89,7 +89,9 @@ def _earlier_arguments(out: Path, method: str) -> dict[str, Any]:
     earlier = run_files.read_json(out / outputs.COMMAND)
     if method not in (earlier["method"], "auto"):
         raise ValueError(f"{out} holds a run of the method {earlier['method']}, not {method}")
-    return earlier["arguments"]
+    # The first release took any two columns for one kind of node.
+    merged = {"bipartite": False} if earlier["fastgssl_version"] == "0.1.0" else {}
+    return merged | earlier["arguments"]
 
 
 def summary(result: Result) -> str:

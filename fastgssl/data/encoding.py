@@ -4,6 +4,7 @@ A column's rule is plain JSON. Encoding adds to it what it learns from the rows,
 has that from a model's training data.
 """
 
+import itertools
 import json
 from typing import Any
 
@@ -78,50 +79,49 @@ def plan_as_trained(table: Table, columns: list[int], own: Plan, trained: Featur
 def encode(table: Table, plan: Plan) -> tuple[Matrix, list[str], list[str]]:
     """The float32 matrix, the names of its columns, and notices."""
     numbers = NumberReader(table, [c for c, rule in plan.items() if rule["as"] == "numbers"])
-    blocks, names, notices, filled = [], [], [], []
+    blocks, names, notices, filled = {}, [], [], []
     for column, rule in plan.items():
         name = table.name(column)
         if rule["as"] == "numbers":
-            block, gaps = _filled(numbers.read(column)[:, None], rule)
-            thin = len(plan) > 100 and 4 * np.count_nonzero(block) < len(block)
-            blocks.append(sp.csc_array(block) if thin else block)
+            blocks[column], gaps = _filled(numbers.read(column)[:, None], rule)
             names.append(name)
             if gaps:
                 filled.append(f"{gaps:,} of {quoted(name)} with {rule['fill']:.4g}")
         else:
             encoder = _one_hot if rule["as"] == "categories" else _tf_idf
-            block, said = encoder(table.texts(column).to_pylist(), rule, f"column {quoted(name)}")
-            blocks.append(block)
+            cells = table.texts(column).to_pylist()
+            blocks[column], said = encoder(cells, rule, f"column {quoted(name)}")
             names += [f"{name}{CATEGORY_MARK}{value}" for value in rule["values"]]
             notices += said
     if filled:
         more = f", and those of {counted(len(filled) - 4, 'more column')}" * (len(filled) > 4)
         notices.append(f"Filled empty cells: {', '.join(filled[:4])}{more}.")
-    if scaled := _standardise(table, plan, blocks):
+    if scaled := [*map(table.name, _standardise(plan, blocks, len(table.lines) * len(names)))]:
         notices.append(f"Standardised {some(scaled, 'column')}, to weigh like the sparse ones.")
-    if all(isinstance(block, np.ndarray) for block in blocks):
-        return np.concatenate([block.T for block in blocks]).T, names, notices
-    return sp.csr_array(sp.hstack([sp.csc_array(block) for block in blocks])), names, notices
+    runs = itertools.groupby(blocks.values(), sp.issparse)
+    parts = [
+        sp.hstack([*run]) if sparse else np.vstack([b.T for b in run]).T for sparse, run in runs
+    ]
+    if len(parts) == 1 and isinstance(parts[0], np.ndarray):
+        return parts[0], names, notices
+    return sp.hstack([*map(sp.csr_array, parts)], "csr"), names, notices
 
 
-def _standardise(table: Table, plan: Plan, blocks: list[Any]) -> list[str]:
-    """Sparse features are scaled by rows in training, where an income would drown the words."""
-    encoded = [b for b, rule in zip(blocks, plan.values(), strict=True) if rule["as"] != "numbers"]
-    filled = sum(np.count_nonzero(b) if isinstance(b, np.ndarray) else b.nnz for b in blocks)
-    is_sparse = bool(encoded) and 5 * filled < len(table.lines) * sum(b.shape[1] for b in blocks)
-    scaled = []
-    for place, (column, rule) in enumerate(plan.items()):
-        if rule["as"] == "numbers" and "name" not in rule and is_sparse:
-            values = blocks[place]
-            if isinstance(values, np.ndarray) and np.abs(values).max() > 1:
-                rule["scale"] = [float(values.mean()), float(values.std()) or 1.0]
+def _standardise(plan: Plan, blocks: dict[int, Any], size: int) -> list[int]:
+    """Training scales sparse features by rows, in which an income would drown the words.
+
+    A model's rules, which bear their columns' names, stay as they are.
+    """
+    filled = sum(b.nnz if sp.issparse(b) else np.count_nonzero(b) for b in blocks.values())
+    is_sparse = any(map(sp.issparse, blocks.values())) and 5 * filled < size
+    for column, rule in plan.items():
+        values = blocks[column]
+        is_open = is_sparse and rule["as"] == "numbers" and "name" not in rule
+        if is_open and abs(values).max() > 1 and 2 * np.count_nonzero(values) > len(values):
+            rule["scale"] = [float(values.mean()), float(values.std()) or 1.0]
         if "scale" in rule:
-            values = (
-                blocks[place] if isinstance(blocks[place], np.ndarray) else blocks[place].toarray()
-            )
-            blocks[place] = (values - rule["scale"][0]) / rule["scale"][1]
-            scaled.append(table.name(column))
-    return scaled
+            blocks[column] = (values - rule["scale"][0]) / rule["scale"][1]
+    return [column for column, rule in plan.items() if "scale" in rule]
 
 
 def column_with_labels(dataset: Dataset) -> str | None:

@@ -22,6 +22,7 @@ _TARGET = re.compile(
 )
 # Such as "node1,node2" or "u,v", which may just as well be the first edge.
 _PAIRED = re.compile(r"(\D{2,})1 \1(?:2)|(\D{2,})a \2b|u v|i j|row col(?:umn)?")
+_TWO_IDS = re.compile(r"\w+(?:[_ ]id|Id|ID),\w+(?:[_ ]id|Id|ID)|[uU]ser,[iI]tem")
 _BIT = re.compile(r"[01](?:\.0*)?(?:e\+00)?")
 _DIGITS = re.compile(r"\d+")
 _ARROW = re.compile(r"[-<>=\u2192\u2194]+")
@@ -73,6 +74,7 @@ def open_edge_table(path: Path, options: ReadOptions) -> tuple[Table, str | None
         if any(cell and cell in row for _, row in below if row != cells for cell in cells):
             return False
         paired = _PAIRED.fullmatch(" ".join([key for key in headings if key][:2]))
+        paired = paired or _TWO_IDS.fullmatch(",".join(cells[:2]))
         return (bool(paired) and not _like_ids(cells[:2], below)) or _heads_numbers(cells, below)
 
     table = TextTable(path, blocks, options, is_header)
