@@ -241,9 +241,16 @@ def _select_columns(
     needed = [name for name in absent if kind == "given" or CATEGORY_MARK not in name]
     if kind not in BY_ID and (needed or len(absent) == len(trained)):
         raise DataError(f"{dataset.name} lacks features that the model needs: {listing(absent)}")
-    if unseen:
-        what = some(unseen, "node") if kind in BY_ID else some(unseen, "feature")
+    if unseen and kind in BY_ID:
+        what = f"{some(unseen, 'node')}, which it places by their neighbours"
         dataset = dataset.noting(f"The model has no weights for {what}.")
+    elif unseen:
+        dataset = dataset.noting(f"The model has no weights for {some(unseen, 'feature')}.")
+    if absent and kind in BY_ID:
+        dataset = dataset.noting(
+            f"This graph lacks {some(absent, 'known node')}. Embeddings depend on the edges that "
+            "are given, so add the old edges to keep them near the trained ones."
+        )
     picks = np.array([place.get(name, -1) for name in trained])
     matrix = matrix_of(dataset.x) @ _selector(picks, len(given)).T
     matrix = sp.csr_array(matrix) if sp.issparse(matrix) else matrix

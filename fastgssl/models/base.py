@@ -78,8 +78,8 @@ class Method(nn.Module):
         super().__init__()
         if in_channels is not None:
             checks.count("in_channels", in_channels, 1)
-        elif scaling == "standard":
-            raise ValueError('scaling="standard" needs in_channels')
+        elif scaling in ("standard", "centred"):
+            raise ValueError(f'scaling="{scaling}" needs in_channels')
         self.in_channels = in_channels
         self.out_channels = out_channels
         self.scaling = FeatureScaling(in_channels or 0, scaling)

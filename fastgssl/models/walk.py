@@ -10,7 +10,7 @@ from fastgssl.models.base import NodeMethod, Temperature
 from fastgssl.models.batch import Batch
 from fastgssl.models.registry import register
 from fastgssl.nn.features import check_width, project
-from fastgssl.nn.positions import default_width, smoothed_noise, undirected
+from fastgssl.nn.positions import MANY_NODES, default_width, smoothed_noise, undirected
 from fastgssl.ops import checks
 from fastgssl.ops.aggregation import spmm
 from fastgssl.ops.graph import Graph
@@ -56,8 +56,8 @@ class Walk(NodeMethod):
         hops: Annotated[int, "Length of the walks."] = 5,
         temperature: Temperature = 0.5,
         num_negatives: Annotated[
-            int | None, "Nodes drawn in each step for the softmax's sum."
-        ] = 256,
+            int | None, "Nodes in the softmax's sum: 1,024, or 256 above 250,000 nodes."
+        ] = None,
     ) -> None:
         checks.count("in_channels", in_channels, 1)
         width = default_width(in_channels) if hidden_channels is None else hidden_channels
@@ -65,9 +65,10 @@ class Walk(NodeMethod):
         self.smoothing = checks.count("smoothing", smoothing)
         self.hops = checks.count("hops", hops, 1)
         checks.positive("temperature", temperature)
-        checks.count("num_negatives", 2 if num_negatives is None else num_negatives, 2)
+        if num_negatives is None:
+            num_negatives = 256 if in_channels > MANY_NODES else 1024
         self.temperature = temperature
-        self.num_negatives = num_negatives
+        self.num_negatives = checks.count("num_negatives", num_negatives, 2)
         self.weight = nn.Parameter(torch.randn(in_channels, width).div_(width**0.5))
 
     def prepare(self, batch: Batch) -> None:
@@ -97,7 +98,7 @@ class Walk(NodeMethod):
 
     def loss(self, z: Tensor, positives: Tensor) -> Tensor:  # type: ignore[override]
         """The mean over the nodes. The sum over other nodes is sampled if they are many."""
-        if self.num_negatives is None or len(z) <= self.num_negatives:
+        if len(z) <= self.num_negatives:
             spread = pairwise_logsumexp(z, temperature=self.temperature)
         else:
             nodes = torch.arange(len(z), device=z.device)

@@ -16,12 +16,15 @@ from fastgssl.ops import checks
 from fastgssl.ops.aggregation import spmm
 from fastgssl.ops.graph import Graph
 from fastgssl.ops.products import linear
+from fastgssl.ops.unit_rows import unit_rows
 
 Features = Tensor | Graph
 
-_SCALINGS = ("none", "l1", "l2", "standard", "positions")
+_SCALINGS = ("none", "l1", "l2", "standard", "centred", "positions")
 _SPARSE_DENSITY = 0.1  # below it, spmm beats a dense product
 _SAMPLED_VALUES = 2**24
+_MOST_DENSIFIED_VALUES = 2**27
+_SHARED_COSINE = 0.2  # between two rows, on average; bags of words have about 0.05
 
 
 def as_features(x: Features) -> Features:
@@ -69,21 +72,30 @@ def compact(x: Tensor) -> Tensor:
     return x.to_dense()
 
 
-def choose_scaling(x: Tensor, for_counts: str) -> str:
-    """`for_counts` for indicators and sparse counts, and "standard" for measurements."""
+def choose_scaling(x: Tensor, for_counts: str, *, may_centre: bool = False) -> str:
+    """`for_counts` for indicators and sparse counts, and "standard" for measurements.
+
+    With `may_centre`, indicators and counts whose rows share one large direction are "centred":
+    an encoder's embeddings would share it too.
+    """
     sample = _sample(x)
     if not x.is_floating_point() or bool((sample == sample[:1]).all()):
         return "none"
     is_binary = bool(((sample == 0) | (sample == 1)).all())
     is_sparse = _density(x) < _SPARSE_DENSITY
-    return for_counts if is_binary or is_sparse else "standard"
+    if not (is_binary or is_sparse):
+        return "standard"
+    fits = not is_sparse or x.shape[0] * x.shape[1] <= _MOST_DENSIFIED_VALUES
+    mean_cosine = float(unit_rows(sample.float()).mean(0).square().sum())
+    return "centred" if may_centre and fits and mean_cosine > _SHARED_COSINE else for_counts
 
 
 class FeatureScaling(nn.Module):
     """Turns the data's features [N, channels] into the encoder's input [N, out_channels].
 
     "none" leaves them alone, "l1" and "l2" give rows unit norm, and "standard" gives columns a
-    mean of 0 and a deviation of 1. "positions" takes one-hot node ids, and looks up each node's
+    mean of 0 and a deviation of 1. "centred" subtracts the columns' means, and then gives rows
+    unit norm. "positions" takes one-hot node ids, and looks up each node's
     position in the graph that `fit` saw. A zero row, as a new node has, stays zero.
     """
 
@@ -96,7 +108,7 @@ class FeatureScaling(nn.Module):
         checks.option("scaling", kind, _SCALINGS)
         self.kind = kind
         self.out_channels = default_width(channels) if kind == "positions" else channels
-        if kind == "standard":
+        if kind in ("standard", "centred"):
             self.register_buffer("mean", torch.zeros(channels))
             self.register_buffer("deviation", torch.ones(channels))
         if kind == "positions":
@@ -105,7 +117,7 @@ class FeatureScaling(nn.Module):
     @torch.no_grad()
     def fit(self, x: Tensor, graph: Callable[[], Graph] | None = None) -> None:
         """Measure the columns on evenly spaced rows, or place the nodes of `graph()`."""
-        if self.kind == "standard":
+        if self.kind in ("standard", "centred"):
             sample = _sample(x).cpu().double()  # not every device has float64
             deviation, mean = torch.std_mean(sample, dim=0, correction=0)
             self.mean.copy_(mean.to(self.mean.dtype))
@@ -114,7 +126,7 @@ class FeatureScaling(nn.Module):
             if graph is None or x.shape[0] != x.shape[1]:
                 raise ValueError(
                     'scaling="positions" is for a graph without features, whose x is its one-hot '
-                    "ids; default_features=\"positions\" asks for them"
+                    'ids; default_features="positions" asks for them'
                 )
             self.table.copy_(smoothed_noise(undirected(graph()), self.out_channels))
 
@@ -124,9 +136,10 @@ class FeatureScaling(nn.Module):
         if self.kind == "positions":
             check_width(x, len(self.table))
             return project(x, self.table)
-        if self.kind == "standard":
+        if self.kind in ("standard", "centred"):
             check_width(x, len(self.mean))
-            return (x.to_dense() - self.mean) / self.deviation
+            centred = x.to_dense() - self.mean
+            return centred / self.deviation if self.kind == "standard" else unit_rows(centred)
         order = int(self.kind[1])
         if x.layout != torch.strided:
             return reuse(_sparse_unit_rows, (x,), order)

@@ -8,14 +8,14 @@ from fastgssl.ops.graph import Graph
 from fastgssl.ops.unit_rows import unit_rows
 
 _PRODUCTS_PER_ROUND = 4
-_WIDE_UP_TO_NODES = 250_000
+MANY_NODES = 250_000
 _HASHED_AT_ONCE = 2**18
 _ODD_MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 def default_width(num_nodes: int) -> int:
     """Of a table with a row for each node. Time and memory are proportional to it."""
-    return 128 if num_nodes <= _WIDE_UP_TO_NODES else 64
+    return 128 if num_nodes <= MANY_NODES else 64
 
 
 def undirected(graph: Graph) -> Graph:

@@ -1,7 +1,7 @@
 """From the arguments of `fit` to a plan, in which every default is settled."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,9 @@ from torch import Tensor
 
 from fastgssl.models import registry
 from fastgssl.models.base import Method
+from fastgssl.models.walk import Walk
 from fastgssl.nn.features import choose_scaling
+from fastgssl.nn.positions import is_symmetric
 from fastgssl.train import auto, declarations, footprint, targets
 from fastgssl.train.declarations import SIZES, keywords_of
 from fastgssl.train.recipes import Recipe, Training, recipe, settings_of, split_settings
@@ -79,6 +81,8 @@ def make_plan(
         from fastgssl.train.probes.links import hold_out
 
         dataset, hidden = hold_out(dataset, settings.holdout, seed=settings.seed)
+    if issubclass(kind, Walk):
+        dataset = dataset.noting(*_notes_on_walks(dataset))
     chosen = chosen.changing(scaling=_scaling(chosen, dataset, model))
     dataset = dataset.noting(*footprint.advice(chosen, dataset, settings))
 
@@ -185,6 +189,14 @@ def _with_ids_alone(dataset: "Dataset", name: str) -> "Dataset":
     return dataclasses.replace(dataset, notices=tuple(notices))
 
 
+def _notes_on_walks(dataset: "Dataset") -> Iterator[str]:
+    if not is_symmetric(dataset.edge_index):
+        yield "The edges' directions are not used, as walks follow each edge both ways."
+    ends = dataset.edge_index.flatten()
+    if lone := dataset.num_nodes - int(ends.bincount().count_nonzero()):
+        yield f"{lone:,} of the nodes have no edge to train on, so their embeddings are random."
+
+
 def _scaling(chosen: Recipe, dataset: "Dataset", model: Method | None) -> str:
     """Positions are looked up by the scaling, so they rule out any other."""
     scaling = chosen.training.scaling
@@ -200,7 +212,9 @@ def _scaling(chosen: Recipe, dataset: "Dataset", model: Method | None) -> str:
                 else "positions need a model that fit builds; give it the class, not an instance"
             )
         return "positions"
-    return choose_scaling(dataset.x, chosen.kind.count_scaling) if scaling == "auto" else scaling
+    if scaling != "auto":
+        return scaling
+    return choose_scaling(dataset.x, chosen.kind.count_scaling, may_centre=dataset.batch is None)
 
 
 def _sizes_of(model: Method, needed: dict[str, Any], dataset: "Dataset") -> dict[str, Any]:

@@ -27,7 +27,7 @@ def test_a_run_writes_what_fit_returns_with_its_ids_scores_and_pictures(fastgssl
     stored = metrics("run")
     assert (stored["format_version"], stored["seed"], stored["backend"]) == (1, 5, "cpp")
     assert (stored["settings"]["learning_rate"], stored["losses"]) == (0.01, result.losses)
-    assert list(stored["accuracy"]) == ["trained", "untrained", "raw_features"]
+    assert list(stored["accuracy"]) == ["trained", "untrained", "spectral", "raw_features"]
     assert stored["accuracy"]["raw_features"] == 100
     for text in ("on the cpp backend", "untrained encoder", "raw features       100.0%"):
         assert text in done.out
@@ -36,6 +36,7 @@ def test_a_run_writes_what_fit_returns_with_its_ids_scores_and_pictures(fastgssl
     assert set(contents("run")) == {
         *("embeddings.npy", "ids.txt", "metrics.json", "command.json", "targets.npz"),
         *("model.safetensors", "checkpoint.safetensors", "loss.png", "embeddings.png"),
+        "known_links.npy",
     }
     for picture in ("loss.png", "embeddings.png"):
         assert np.ptp(imread(f"run/{picture}")[..., :3], axis=2).max() > 0.3, "it has no colour"

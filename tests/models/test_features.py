@@ -19,6 +19,7 @@ LAYOUTS = [torch.Tensor.to_dense, torch.Tensor.to_sparse_csr]
         ("none", [[3, 0, -4], [0, 0, 0]]),
         ("l1", [[3 / 7, 0, -4 / 7], [0, 0, 0]]),
         ("l2", [[0.6, 0, -0.8], [0, 0, 0]]),
+        ("centred", [[0.6, 0, -0.8], [-0.6, 0, 0.8]]),
         ("standard", [[1, 0, -1], [-1, 0, 1]]),
     ],
 )
@@ -33,6 +34,10 @@ def test_the_scaling_and_the_layout_follow_the_kind_of_features():
     assert choose_scaling(words, "l1") == choose_scaling(words.to_sparse_csr(), "l1") == "l1"
     assert choose_scaling(torch.randn(50, 4), "l1") == "standard"
     assert choose_scaling(torch.ones(50, 1), "l1") == "none"
+    assert choose_scaling(words, "l1", may_centre=True) == "l1"
+    for shared in (torch.rand(50, 200).lt(0.35).float(), words.index_fill(1, torch.tensor(0), 9)):
+        assert choose_scaling(shared, "l1", may_centre=True) == "centred"
+        assert choose_scaling(shared, "none") == "none"
     assert compact(words).layout == torch.sparse_csr
     assert compact(torch.randn(50, 200).to_sparse_csr()).layout == torch.strided
 

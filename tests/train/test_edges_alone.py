@@ -89,6 +89,15 @@ def test_auto_samples_when_memory_is_short_and_resumes_so_anywhere(data, tmp_pat
     assert resumed.settings["fanout"] == first.settings["fanout"] == [10]
 
 
+def test_walk_says_what_it_leaves_out():
+    data = one_graph(4, 2, edge_index=torch.tensor([[0, 1], [1, 2]]))
+    with pytest.warns(UserWarning, match="not used|random") as caught:
+        fit("walk", data, **QUICK)
+    notes = " ".join(str(each.message) for each in caught)
+    for text in ("features are not used", "directions are not used", "1 of the nodes have no edge"):
+        assert text in notes
+
+
 def test_a_named_method_suggests_a_fanout_for_each_layer(monkeypatch):
     monkeypatch.setattr(footprint, "capacity", lambda device: 1000)
     with pytest.warns(UserWarning, match="--fanout 10,10 trains on samples"):
