@@ -1,6 +1,9 @@
 """The manual's samples run, and its links lead somewhere."""
 
+import contextlib
+import io
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -8,6 +11,7 @@ import pytest
 
 import fastgssl
 from bench.tables import write_tables
+from fastgssl.cli import main
 
 ROOT = Path(__file__).parents[2]
 GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
@@ -16,8 +20,19 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("exam
 
 def samples_of(page):
     """A guide's blocks continue each other. Elsewhere each stands alone."""
-    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
-    return ["\n".join(blocks)] if blocks and page in GUIDES else blocks
+    found = re.findall(r"^```(python|console)\n(.*?)^```", page.read_text(), re.M | re.S)
+    if page not in GUIDES:
+        return [text for kind, text in found if kind == "python"]
+    blocks = [text if kind == "python" else f"run_console({text!r})" for kind, text in found]
+    return ["\n".join(blocks)] if blocks else []
+
+
+def run_console(text):
+    """Each command succeeds, and prints what the page shows below it."""
+    for command, shown in re.findall(r"^\$ fastgssl (.*)\n((?:[^$].*\n)*)", text, re.M):
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            assert main(shlex.split(command)) == 0
+        assert [line for line in shown.splitlines() if line not in printed.getvalue()] == []
 
 
 SAMPLES = [
@@ -30,7 +45,7 @@ SAMPLES = [
 @pytest.mark.parametrize("code", SAMPLES)
 def test_sample_runs(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile(code, "<sample>", "exec"), {"__name__": "__main__"})
+    exec(compile(code, "<sample>", "exec"), {"__name__": "__main__", "run_console": run_console})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
