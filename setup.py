@@ -30,9 +30,12 @@ FLAGS = (
 )
 AVX2 = "-mavx2 -mfma -mf16c"
 AVX512 = f"{AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl"
-X86_SETS = {"avx512bf16": AVX512, "avx512": AVX512, "avx2": AVX2}
-# Only the tile loop multiplies pairs of bfloat16. That set shares its other objects with avx512.
-EXTRA_FLAGS = {("avx512bf16", "tile_loop.cpp"): "-mavx512bf16"}
+X86_SETS = {"amx": AVX512, "avx512bf16": AVX512, "avx512": AVX512, "avx2": AVX2}
+# Only the tile loop multiplies pairs of bfloat16. These sets share their other objects with avx512.
+EXTRA_FLAGS = {
+    ("amx", "tile_loop.cpp"): "-mavx512bf16 -mamx-tile -mamx-bf16",
+    ("avx512bf16", "tile_loop.cpp"): "-mavx512bf16",
+}
 
 
 def words(variable: str, default: str = "") -> list[str]:

@@ -3,6 +3,10 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#if defined(__linux__)
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 namespace {
 
@@ -22,25 +26,49 @@ unsigned saved_registers() {
   return low;
 }
 
+// Linux saves AMX's registers only for a process that has asked. A forked child inherits that.
+bool may_use_amx() {
+#if defined(__linux__)
+  constexpr long kRequestPermission = 0x1023, kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+
 int level() {
-  constexpr unsigned kYmm = 0x06, kZmm = 0xe6, kBf16 = 1u << 5;
+  constexpr unsigned kYmm = 0x06, kZmm = 0xe6, kTmm = 0x60000, kBf16 = 1u << 5,
+                     kAmx = 1u << 22 | 1u << 24;
   const Leaf basic(1, 0), extended(7, 0);
   if (!has(basic.ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
   if (!has(extended.ebx, bit_AVX2) || !has(saved_registers(), kYmm)) return 0;
   const unsigned avx512 = bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL;
   if (!has(extended.ebx, avx512) || !has(saved_registers(), kZmm)) return 1;
-  return extended.eax >= 1 && has(Leaf(7, 1).eax, kBf16) ? 3 : 2;
+  if (extended.eax < 1 || !has(Leaf(7, 1).eax, kBf16)) return 2;
+  return has(extended.edx, kAmx) && has(saved_registers(), kTmm) && may_use_amx() ? 4 : 3;
 }
 
 bool is_amd() { return Leaf(0, 0).ebx == signature_AMD_ebx; }
 
 }  // namespace
 #else
-static int level() { return 0; }
+static  // Linux saves AMX's registers only for a process that has asked. A forked child inherits
+        // that.
+    bool may_use_amx() {
+#if defined(__linux__)
+  constexpr long kRequestPermission = 0x1023, kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+
+int level() { return 0; }
 static bool is_amd() { return false; }
 #endif
 
-// The best of portable (0), avx2 (1), avx512 (2) and avx512bf16 (3). Each includes those before it.
+// The best of portable (0), avx2 (1), avx512 (2), avx512bf16 (3) and amx (4). Each includes those
+// before it.
 extern "C" __attribute__((visibility("default"))) int fastgssl_cpu_level() { return level(); }
 
 extern "C" __attribute__((visibility("default"))) int fastgssl_cpu_is_amd() { return is_amd(); }

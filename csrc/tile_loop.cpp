@@ -2,22 +2,33 @@
 
 #include <memory>
 
-#include "tile_packing.h"
-#include "tile_product.h"
+#include "register_tiles.h"
+#include "vendor_tiles.h"
+
+#if defined(__AMX_BF16__)
+#include "amx_tiles.h"
+#endif
 
 namespace fastgssl {
 namespace {
 
-// Calls body(run) for the fewest about equal runs of at most `most` that cover [begin, end). All
-// but the last are multiples of `unit`, as `most` is. An empty range is one empty run.
-template <class Body>
-void for_each_run(int64_t begin, int64_t end, int64_t most, int unit, const Body& body) {
-  int64_t runs = std::max<int64_t>(1, ceil_div(end - begin, most));
-  for (; runs > 0; --runs) {
-    const int count = std::min(end - begin, round_up(ceil_div(end - begin, runs), unit));
-    body(Run{begin, count});
-    begin += count;
-  }
+#if defined(__AMX_BF16__)
+constexpr bool kHasAmx = true;
+#else
+constexpr bool kHasAmx = false;
+#endif
+
+bool uses_vendor(const Shape& shape) {
+  return vendor_product() && shape.width > 0 && shape.width <= INT32_MAX;
+}
+
+bool uses_amx(const Shape& shape) {
+  return kHasAmx && shape.dtype == Dtype::kBFloat16 && shape.width > 0 && !uses_vendor(shape);
+}
+
+// The room for a packed operand of AMX, which must stay in the level-2 cache beside the tile.
+constexpr int64_t amx_room(int64_t side) {
+  return std::min<int64_t>(4 * side * side + 200'000, 500'000);
 }
 
 // One thread's scratch memory, and its way through a task.
@@ -30,10 +41,12 @@ class Worker {
         side_(loop.schedule.tile_side()),
         // An odd number of cache lines, to use all cache sets.
         stride_(round_up(std::min<int64_t>(side_, loop.shape.columns), 32) + 16),
-        tile_size_((std::min<int64_t>(side_, loop.shape.rows) + kBlockRows) * stride_),
-        may_pair_(kHasPairedProducts && loop.x.points.dtype == Dtype::kBFloat16 &&
-                  loop.y.points.dtype == Dtype::kBFloat16 && loop.x.unit == 1),
-        scratch_(kMostPacked + kStageSize + tile_size_ * (may_pair_ ? 2 : 1)),
+        height_(std::min<int64_t>(side_, loop.shape.rows) + kBlockRows),
+
+        may_pair_(kHasPairedProducts && !uses_vendor(loop.shape) &&
+                  loop.shape.dtype == Dtype::kBFloat16 && loop.y.points.dtype == Dtype::kBFloat16 &&
+                  loop.x.unit == 1),
+        scores_(height_ * stride_),
         centre_(Buffer<float>::zeros(round_up(width_, kLanes))),
         rows_(loop.x, width_, centre_.data()),
         columns_(loop.y, width_, centre_.data()) {}
@@ -54,11 +67,27 @@ class Worker {
   }
 
  private:
-  bool paired() const { return kHasPairedProducts && paired_; }
-  float* panels() const { return scratch_.data(); }
-  float* stage() const { return panels() + kMostPacked; }
-  float* scores() const { return stage() + kStageSize; }
-  float* pairs() const { return scores() + tile_size_; }
+  // Whether points are paired can differ between tasks, so each form is made on first use.
+  TileProducts& products() {
+    std::unique_ptr<TileProducts>& own = products_[paired_];
+    if (!own) own = make_products();
+    return *own;
+  }
+
+  std::unique_ptr<TileProducts> make_products() const {
+#if defined(__AMX_BF16__)
+    if (on_amx()) {
+      return std::make_unique<amx::Products>(width_, amx_room(side_), loop_.x.exact_slopes);
+    }
+#endif
+    if (uses_vendor(loop_.shape)) {
+      return std::make_unique<VendorProducts>(vendor_product(), width_, side_);
+    }
+    const bool scaled = loop_.x.scale || loop_.y.scale;
+    return std::make_unique<RegisterProducts>(width_, height_, stride_, paired_, scaled);
+  }
+
+  bool on_amx() const { return paired_ && uses_amx(loop_.shape); }
 
   Block block(Run points, const Group& group, const Line& norms,
               const Copies<float>* gradient) const {
@@ -73,145 +102,29 @@ class Worker {
                     block(columns, task.columns, column_norms_, diagonal ? nullptr : &y_gradient_),
                     task.rows,
                     diagonal,
-                    scores(),
+                    scores_.data(),
                     stride_};
     if (within_one_set(tile)) return;
-    rows_.select(rows, paired());
-    columns_.select(columns, paired());
-    if (loop_.geometry != Geometry::kUnscored) compute_scores(tile);
+    rows_.select(rows, paired_);
+    columns_.select(columns, paired_);
+    if (loop_.geometry == Geometry::kDifferences || loop_.geometry == Geometry::kProductsAndNorms) {
+      interruptibly([&] { rows_.measure(row_norms_), columns_.measure(column_norms_); });
+    }
+    if (loop_.geometry != Geometry::kUnscored) products().compute_scores(tile, rows_, columns_);
     interruptibly([&] { step(tile); });
     if (!tile.has_gradient()) return;
-    if (paired() && loop_.x.exact_slopes) {
+    if (paired_ && loop_.x.exact_slopes && !on_amx()) {
       rows_.select(rows, false);
       columns_.select(columns, false);
     }
-    if (tile.rows.gradient) {
-      add_gradient<false>(columns_.paired() ? pair_columns(tile) : tile.scores, columns_,
-                          tile.rows);
-    }
-    if (tile.columns.gradient) {
-      add_gradient<true>(rows_.paired() ? pair_rows(tile) : tile.scores, rows_, tile.columns);
-    }
+    if (tile.rows.gradient) products().add_row_gradient(tile, columns_);
+    if (tile.columns.gradient) products().add_column_gradient(tile, rows_);
     if (loop_.geometry == Geometry::kDifferences) interruptibly([&] { subtract_own_points(tile); });
-  }
-
-  // Python's signal handlers must not run with denormals flushed.
-  template <class Body>
-  static void interruptibly(const Body& body) {
-    check_interrupt();
-    const FlushDenormals flush;
-    body();
   }
 
   bool within_one_set(const Tile& tile) const {
     const int64_t size = loop_.shape.set_size, last = tile.columns.begin + tile.columns.count - 1;
     return loop_.shape.symmetric && size > 1 && tile.rows.begin / size == last / size;
-  }
-
-  // Calls body(depths, columns, b) for each piece of a product's B, which is still to be packed.
-  template <class Body>
-  void for_each_piece(int64_t depth, int64_t columns, int most_depth, const Body& body) const {
-    for_each_run(0, depth, most_depth, 16, [&](Run depths) {
-      const int most = kMostPacked / round_up(depths.count + 1 - (depths.count > 0), 4);
-      for_each_run(0, columns, most / kPanel * kPanel, kPanel, [&](Run part) {
-        interruptibly(
-            [&] { body(depths, part, {panels(), depths.count, part.count, rows_.paired()}); });
-      });
-    });
-  }
-
-  void compute_scores(const Tile& tile) {
-    const bool measured = loop_.geometry != Geometry::kProducts;
-    const int height = tile.rows.count;
-    if (measured) {
-      std::fill_n(row_norms_.values, height, 0.0f);
-      std::fill_n(column_norms_.values, tile.columns.count, 0.0f);
-    }
-    for_each_piece(
-        rows_.depth(), tile.columns.count, kMostDepth, [&](Run depths, Run part, PackedPanels b) {
-          columns_.write_columns(part, depths, b, stage(), measured ? &column_norms_ : nullptr);
-          b.columns = round_up(b.columns, kLanes);
-          for (int i = 0; i < height; i += kBlockRows) {
-            rows_.write_rows({i, std::min(kBlockRows, height - i)}, depths, stage(),
-                             measured && part.begin == 0 ? &row_norms_ : nullptr);
-            multiply(Band<false>{stage(), kStageStride}, b,
-                     {tile.row(i) + part.begin, stride_, kBlockRows, depths.begin > 0},
-                     rows_.upcoming(i + kBlockRows, depths));
-          }
-        });
-    if (measured) finish_norms(row_norms_, tile.rows), finish_norms(column_norms_, tile.columns);
-    if (paired() && (loop_.x.scale || loop_.y.scale)) interruptibly([&] { scale_scores(tile); });
-  }
-
-  static void finish_norms(Line& norms, const Block& block) {
-    for (int i = 0; i < block.count; ++i) norms[i] += norms[i] - norms[i];
-    std::fill(norms.values + block.count, norms.values + block.padded(), kInfinity);
-  }
-
-  void scale_scores(const Tile& tile) const {
-    for (int i = 0; i < tile.rows.count; ++i) {
-      const float scale = rows_.scales[i];
-      for (int j = 0; j < tile.columns.count; j += kLanes) {
-        store(tile.row(i) + j, load(tile.row(i) + j) * (scale * columns_.scales.vector(j)));
-      }
-    }
-  }
-
-  // Adds P, or its transpose, times the other side's points to the gradient of `block`.
-  template <bool Transposed>
-  void add_gradient(const float* slopes, const BlockReader& others, const Block& block) const {
-    for_each_piece(
-        others.summed_count(), width_, Transposed ? kMostTransposedDepth : kMostDepth,
-        [&](Run depths, Run part, PackedPanels b) {
-          others.write_summed(depths, part, b);
-          Band<Transposed> a{slopes, stride_};
-          a.data += depths.begin * a.depth_step();
-          for (int i = 0; i < block.count; i += kBlockRows, a.data += kBlockRows * a.row_step()) {
-            const int height = std::min(kBlockRows, block.count - i);
-            multiply(a, b, {block.gradient + i * width_ + part.begin, width_, height, true},
-                     following(a, i, b.depth));
-          }
-        });
-  }
-
-  // The slopes that come after those of row `i`. A small tile is in the level-2 cache already.
-  template <bool Transposed>
-  Upcoming following(Band<Transposed> a, int i, int depth) const {
-    if (tile_size_ <= 2 * kMostPacked) return {};
-    if (!Transposed) return {a.data + kBlockRows * stride_, 4 * stride_, 64, depth / 16};
-    // A cache line serves over two bands, so each fetches the next line of half of the rows.
-    const int half = depth / 2;
-    return {a.data + i / kBlockRows % 2 * half * stride_ + 24, 4 * stride_, 24 * stride_,
-            (half + 5) / 6};
-  }
-
-  // P in bfloat16, paired as the columns are stacked. It takes their scales, which they lack.
-  const float* pair_columns(const Tile& tile) const {
-    const FlushDenormals flush;
-    const int half = columns_.summed_count(), count = tile.columns.count;
-    for (int i = 0; i < tile.rows.count; ++i) {
-      const auto scaled = [&](int j) {
-        return load_within(tile.row(i), j, count) * load_within(columns_.scales.values, j, count);
-      };
-      for (int j = 0; j < half; j += kLanes) {
-        store(&pairs()[i * stride_ + j], (Floats)round_to_pairs(scaled(j), scaled(j + half)));
-      }
-    }
-    return pairs();
-  }
-
-  const float* pair_rows(const Tile& tile) const {
-    const FlushDenormals flush;
-    const int half = rows_.summed_count(), padded = tile.columns.padded();
-    for (int i = 0; i < half; ++i) {
-      for (int j = 0; j < padded; j += kLanes) {
-        const auto scaled = [&](int row) {
-          return row < tile.rows.count ? load(tile.row(row) + j) * rows_.scales[row] : Floats{};
-        };
-        store(&pairs()[i * stride_ + j], (Floats)round_to_pairs(scaled(i), scaled(i + half)));
-      }
-    }
-    return pairs();
   }
 
   // The products add P[i, j] y[j], and this the matching -P[i, j] x[i]. The two nearly cancel, so
@@ -287,11 +200,13 @@ class Worker {
   const TileLoop& loop_;
   const Copies<float>& y_gradient_;
   const int64_t width_;
-  const int side_, stride_, tile_size_;
+  const int side_, stride_, height_;
+
   const bool may_pair_;
   bool paired_ = false;
-  const Buffer<float> scratch_, centre_;
+  const Buffer<float> scores_, centre_;
   BlockReader rows_, columns_;
+  std::unique_ptr<TileProducts> products_[2];
   Line row_norms_, column_norms_;
 };
 
@@ -302,16 +217,19 @@ Shape with_dtype(Shape shape, Dtype dtype) {
 
 }  // namespace
 
-// A tile, its copy in bfloat16 pairs, and the packed operands.
+// A tile, and as much again for its pairs of bfloat16 or for the operands of AMX or the vendor.
 int64_t scratch_bytes(int64_t side) {
-  return thread_count() * (4 * (side + 6) * (side + 16) * (kHasPairedProducts ? 2 : 1) + 220'000);
+  const int copies = kHasPairedProducts || vendor_product() ? 2 : 1;
+  return thread_count() * (4 * (side + 6) * (side + 16) * copies + 270'000);
 }
 
 // Larger tiles repay their packing better, but leave the level-2 cache. That costs the step more
 // than it saves, unless the products are long. A tile on a diagonal is computed whole, so a
 // triangle needs many to a side.
 int choose_tile_side(const Shape& shape) {
-  int side = shape.width <= 384 ? 2 * kLeastTile : kTile;
+  int side =
+      (shape.width <= 384 && !uses_vendor(shape)) || uses_amx(shape) ? 2 * kLeastTile : kTile;
+
   const auto is_too_large = [&] {
     return scratch_bytes(side) > memory_room() / 4 || (shape.symmetric && 12 * side > shape.rows);
   };
@@ -319,7 +237,11 @@ int choose_tile_side(const Shape& shape) {
   return side;
 }
 
-int64_t bytes_worth_keeping(const Shape&) { return INT64_MAX; }
+// AMX multiplies narrow points faster than their scores come back from beyond the level-2 cache.
+int64_t bytes_worth_keeping(const Shape& shape) {
+  const bool is_cached = double(shape.rows) * shape.columns <= 1 << 19;
+  return uses_amx(shape) && shape.width <= 384 && !is_cached ? 0 : INT64_MAX;
+}
 
 TileLoop::TileLoop(const Side& x, const Side& y, const Shape& shape, Geometry geometry)
     : x(x),

@@ -2,8 +2,8 @@
 // become float32, centred and scaled, or else stay exact as pairs of bfloat16.
 #pragma once
 
+#include "register_product.h"
 #include "tile_loop.h"
-#include "tile_product.h"
 
 namespace fastgssl {
 
@@ -19,6 +19,18 @@ struct Run {
   int64_t begin;
   int count;
 };
+
+// Calls body(run) for the fewest about equal runs of at most `most` that cover [begin, end). All
+// but the last are multiples of `unit`, as `most` is. An empty range is one empty run.
+template <class Body>
+void for_each_run(int64_t begin, int64_t end, int64_t most, int unit, const Body& body) {
+  int64_t runs = std::max<int64_t>(1, ceil_div(end - begin, most));
+  for (; runs > 0; --runs) {
+    const int count = std::min(end - begin, round_up(ceil_div(end - begin, runs), unit));
+    body(Run{begin, count});
+    begin += count;
+  }
+}
 
 // The rows or the columns of the tile in hand.
 class BlockReader {
@@ -37,6 +49,7 @@ class BlockReader {
   }
 
   int count() const { return count_; }
+  AnyFloat points() const { return {{const_cast<char*>(address(0, 0)), side_.points.dtype}}; }
   bool paired() const { return kHasPairedProducts && paired_; }
 
   // Paired, element k of a point holds coordinates k and k + depth().
@@ -47,24 +60,43 @@ class BlockReader {
   int summed_count() const { return paired() ? (count_ + 1) / 2 : count_; }
 
   // Writes some elements of some points as rows of `stage`, padded with zeros to whole vectors.
-  // Adds their squares to any `norms`.
   template <bool Prefetch = false>
-  void write_rows(Run points, Run elements, float* stage, Line* norms) const {
+  void write_rows(Run points, Run elements, float* stage) const {
     for (int i = 0; i < points.count; ++i) {
       float* const row = stage + i * kStageStride;
       const auto put = [row](int k, Floats values) { store(row + k, values); };
       paired() ? read_pairs(points.begin + i, elements, put)
                : read_floats<Prefetch>(points.begin + i, elements, put);
-      if (norms) (*norms)[points.begin + i] += sum_of_squares(row, elements.count);
     }
   }
 
+  // Writes the norms that `Block` describes.
+  void measure(Line& norms) const {
+    visit(points(), [&](auto* point) {
+      const int64_t width = width_;
+      for (int i = 0; i < count_; ++i, point += width) {
+        const float scale = paired() ? 1 : scales[i];
+        Floats squares[2] = {};
+        for (int64_t k = 0; k < width; k += 2 * kLanes) {
+          for (int half = 0; half < 2; ++half) {
+            const int64_t at = k + half * kLanes;
+            const Floats values =
+                (load_within(point, at, width) - load_within(centre_, at, width)) * scale;
+            squares[half] = multiply_add(values, values, squares[half]);
+          }
+        }
+        const float sum = sum_lanes(squares[0] + squares[1]);
+        norms[i] = sum + (sum - sum);
+      }
+    });
+    std::fill(norms.values + count_, norms.values + round_up(count_, kLanes), kInfinity);
+  }
+
   // B[k, j] is element k of point j.
-  void write_columns(Run points, Run elements, const PackedPanels& b, float* stage,
-                     Line* norms) const {
+  void write_columns(Run points, Run elements, const PackedPanels& b, float* stage) const {
     for (int j = 0; j < round_up(points.count, kLanes); j += 4) {
       const int count = std::clamp(points.count - j, 0, 4);
-      write_rows<true>({points.begin + j, count}, elements, stage, norms);
+      write_rows<true>({points.begin + j, count}, elements, stage);
       for (int i = count; i < 4; ++i) {
         std::fill_n(stage + i * kStageStride, round_up(elements.count, 4), 0.0f);
       }
@@ -139,16 +171,6 @@ class BlockReader {
       const Floats high = has_partner ? load_within(point + half * width, at, width) : Floats{};
       put(k, (Floats)round_to_pairs(load_within(point, at, width), high));
     }
-  }
-
-  float sum_of_squares(const float* row, int count) const {
-    Floats squares = {};
-    for (int k = 0; k < count; k += kLanes) {
-      const Floats values = load(row + k);
-      squares = paired() ? multiply_add_pairs((Words)values, (Words)values, squares)
-                         : multiply_add(values, values, squares);
-    }
-    return sum_lanes(squares);
   }
 
   const Side side_;

@@ -7,7 +7,9 @@ from fastgssl.backends.cpp import supported_instruction_sets
 
 HALVES = (torch.bfloat16, torch.float16)
 DTYPES = (torch.float32, *HALVES)
-CPP = [f"cpp-{name}" for name in supported_instruction_sets()] or ["cpp"]
+_SETS = supported_instruction_sets()
+# Only bfloat16 tells the three AVX-512 builds apart, and there avx512 has the logic of avx2.
+CPP = [f"cpp-{name}" for name in _SETS if name != "avx512" or "amx" not in _SETS] or ["cpp"]
 
 
 def on(*backends):

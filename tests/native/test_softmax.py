@@ -5,6 +5,7 @@ import torch
 
 import fastgssl
 from fastgssl import reference
+from fastgssl.backends.plans import force_plan
 from tests.contract.inputs import Source
 from tests.contract.targets import CPP, on
 from tests.contract.tolerance import assert_matches
@@ -36,8 +37,21 @@ def test_any_share_of_kept_pairs_is_exact(budget, options, temperature, reductio
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_wide_rows_in_large_tiles(dtype):
     temperature = torch.tensor(0.2, requires_grad=True)
-    a, b = views(500, 390, {}, dtype)
+    a, b = views(400, 1100, {}, dtype)
     assert_matches(fastgssl.info_nce, reference.info_nce, a, b, temperature=temperature)
+
+
+@pytest.mark.parametrize("options", [*FORMS, {"reduction": "none"}], ids=str)
+def test_narrow_bfloat16_rows_that_are_not_worth_keeping(options):
+    a, b = views(790, 40, options, torch.bfloat16)
+    assert_matches(fastgssl.info_nce, reference.info_nce, a, b, **options)
+
+
+@pytest.mark.parametrize("plan", ["strips", "kept-strips"])
+def test_wide_rows_in_several_strips_of_the_vendors_product(plan, set_threads):
+    set_threads(2)
+    with force_plan(plan):
+        assert_matches(fastgssl.info_nce, reference.info_nce, *views(230, 530, {}))
 
 
 @pytest.mark.slow

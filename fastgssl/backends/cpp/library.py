@@ -19,7 +19,7 @@ from torch import Tensor
 
 from fastgssl.backends.plans import Plan
 
-INSTRUCTION_SETS = ("avx512bf16", "avx512", "avx2", "portable")
+INSTRUCTION_SETS = ("amx", "avx512bf16", "avx512", "avx2", "portable")
 
 # For each letter of a signature, the dtypes that it admits and the slots that follow the address.
 _POINTERS: dict[str, dict[torch.dtype, tuple[int, ...]]] = {
@@ -33,7 +33,7 @@ _POINTERS: dict[str, dict[torch.dtype, tuple[int, ...]]] = {
     "I": {torch.int32: (3,), torch.int64: (4,)},
 }
 _SLOT_FORMATS = {"F": "qq", "I": "qq", "r": "d"}
-_ROOM_A_THREAD = 600_000  # the least scratch memory of the tile loop
+_ROOM_A_THREAD = 800_000  # the least scratch memory of the tile loop
 _FEWEST_THREADS = 8  # that no budget takes away
 _UNLIMITED = Plan(True, 0, spare=2**40)
 _PYTHON_FUNCTIONS = (
