@@ -59,9 +59,10 @@ void sweep_softplus(const TileLoop& loop, AnyIndex exclude, float offset, float*
 
 }  // namespace
 
-void bank_sweep(AnyFloat query, AnyFloat bank, AnyIndex exclude, const float* offset,
-                int64_t queries, int64_t size, int64_t width, float* values, float* gradient) {
-  const TileLoop loop({query, gradient}, {bank}, {queries, size, width});
+void bank_sweep(AnyFloat query, const float* scale, AnyFloat bank, AnyIndex exclude,
+                const float* offset, int64_t queries, int64_t size, int64_t width, float* values,
+                float* gradient) {
+  const TileLoop loop({query, gradient, scale}, {bank}, {queries, size, width});
   offset ? sweep_softplus(loop, exclude, *offset, values) : sweep_logsumexp(loop, exclude, values);
 }
 FASTGSSL_EXPORT(bank_sweep)

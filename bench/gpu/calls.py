@@ -104,7 +104,7 @@ def bank_gather(
 
 
 def bank_sweep(new: Inputs, binary: bool, exclude: bool = True) -> Arguments:
-    return *_bank(new, binary, exclude), True
+    return *_bank(new, binary, exclude), True, None
 
 
 def _with_near_pairs(new: Inputs, x: Tensor, y: Tensor) -> Arguments:

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastgssl.backends.primitives.scaled_rows import scaled_rows_backward
+from fastgssl.backends.selection import requested
 from fastgssl.ops.derivatives import Formula, Gradients, evaluate, higher_orders, needs_formula
 
 
@@ -26,7 +28,7 @@ class _KnownGradients(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         """The inputs, their gradients, the value and the formula."""
-        ctx.formula = arguments[-1]
+        ctx.formula, ctx.backend = arguments[-1], requested()
         ctx.save_for_backward(*arguments[:-2])
         return arguments[-2].clone()
 
@@ -35,13 +37,15 @@ class _KnownGradients(torch.autograd.Function):
     def backward(ctx: Any, saved: Sequence[Tensor], upstream: Tensor) -> Gradients:
         count = len(saved) // 2
         gradients = [
-            _chain(upstream, saved[count + place], saved[place]) if needed else None
+            _chain(ctx.backend, upstream, saved[count + place], saved[place]) if needed else None
             for place, needed in enumerate(ctx.needs_input_grad[:count])
         ]
         return *gradients, *[None] * (count + 2)
 
 
-def _chain(upstream: Tensor, gradient: Tensor, x: Tensor) -> Tensor:
+def _chain(backend: str, upstream: Tensor, gradient: Tensor, x: Tensor) -> Tensor:
+    if x.dim() == 2 and x.dtype != gradient.dtype and upstream.dtype == gradient.dtype:
+        return scaled_rows_backward(backend, gradient, upstream, x, None, None)[0]  # in one pass
     upstream = upstream.reshape(upstream.shape + (1,) * (gradient.dim() - upstream.dim()))
     return (gradient * upstream.to(gradient.dtype)).to(x.dtype)
 

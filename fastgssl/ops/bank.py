@@ -1,79 +1,18 @@
 """Contrastive losses whose negatives are rows of a memory bank."""
 
 import math
-from typing import Literal, NamedTuple, overload
+from typing import Literal, overload
 
 import torch
 from torch import Tensor, nn
 
 from fastgssl.backends.precision import accumulator, softplus
-from fastgssl.backends.primitives.bank import bank_gather, bank_sweep
-from fastgssl.backends.selection import requested
-from fastgssl.backends.torch_internals import watch_for_writes
-from fastgssl.ops import checks, dense
-from fastgssl.ops.autograd import in_one_pass, needs_grad, reduced
+from fastgssl.ops import bank_terms, checks
+from fastgssl.ops.autograd import distinct, reduced
+from fastgssl.ops.bank_terms import Negatives, Queries
 from fastgssl.ops.seeds import draw_seed
-from fastgssl.ops.unit_rows import unit_rows
 
 MAX_BANK_ROWS = 2**31 - 1  # draws scale a 32-bit word
-
-
-class _Negatives(NamedTuple):
-    """Which rows of the bank each query meets: `index`, draws from `seed`, or all of them."""
-
-    bank: Tensor
-    exclude: Tensor | None
-    index_: Tensor | None
-    seed: Tensor | None
-    per_query: int
-
-    def reduce(self, query: Tensor, offset: Tensor | None) -> Tensor:
-        """For each query, the log-sum-exp of its logits, or the sum of softplus(logit - offset)."""
-        watched = needs_grad(query) and not torch.compiler.is_compiling()
-        unwritten = watch_for_writes(self.bank) if watched else lambda: self.bank
-
-        def kernel(need: bool) -> tuple[Tensor, Tensor]:
-            shared = (requested(), query.detach(), self.bank, self.exclude)
-            if self.index_ is None and self.seed is None:
-                return bank_sweep(*shared, offset, need)
-            return bank_gather(*shared, self.index_, self.seed, self.per_query, offset, need)
-
-        return in_one_pass(kernel, lambda query: self._formula(query, unwritten(), offset), query)
-
-    def _formula(self, query: Tensor, bank: Tensor | None, offset: Tensor | None) -> Tensor:
-        if bank is None:
-            raise RuntimeError(
-                "the bank was updated after this loss was computed, and a second derivative needs "
-                "its old rows: update it after backward, or give the loss a clone of its rows"
-            )
-        index, bank = self.index_, bank.to(query.dtype)
-        if self.seed is not None:
-            from fastgssl.backends.torch.bank import (
-                draw_negatives,
-            )  # that backend loads on first use
-
-            index = draw_negatives(
-                slice(0, len(query)), len(bank), self.exclude, self.seed, self.per_query
-            )
-        if index is None:
-            index = torch.arange(bank.shape[0], device=bank.device).expand(query.shape[0], -1)
-        skipped = index == (-1 if self.exclude is None else self.exclude[:, None])
-        if self.index_ is None and self.seed is None:
-            logits = query @ bank.T
-        else:
-            negatives = bank.index_select(0, index.flatten()).unflatten(0, index.shape)
-            logits = (negatives.masked_fill(skipped[..., None], 0) @ query[..., None])[..., 0]
-        if offset is None:
-            return dense.masked_logsumexp(logits, skipped, 1)
-        return softplus(logits - offset).masked_fill(skipped, 0).sum(1)
-
-    def log_z(self, query: Tensor) -> Tensor:
-        """log(the bank's size x the mean of exp(logit) over these negatives)."""
-        pairs = query.new_ones(()) * (query.shape[0] * self.per_query)
-        if self.index_ is not None and self.exclude is not None:
-            pairs = (self.index_ != self.exclude.unsqueeze(1)).sum().to(query.dtype)
-        total = self.reduce(query.detach(), None).logsumexp(0)
-        return torch.where(pairs > 0, total + (self.bank.shape[0] / pairs).log(), 0)
 
 
 def _negatives(
@@ -83,7 +22,7 @@ def _negatives(
     num_negatives: int | None,
     exclude: Tensor | None,
     generator: torch.Generator | None,
-) -> _Negatives:
+) -> Negatives:
     count, width = checks.floats("query", query, "Q", "D").shape
     rows = getattr(bank, "rows", bank) if isinstance(bank, nn.Module) else bank
     rows = checks.floats("bank", rows, "size", width, like=query)
@@ -108,20 +47,21 @@ def _negatives(
             f"nothing to contrast: got {count} queries with {per_query} negatives each, "
             f"from a bank of {rows.shape[0]} rows"
         )
-    return _Negatives(rows, exclude, index, seed, per_query)
+    return Negatives(rows, exclude, index, seed, per_query)
 
 
-def _scaled(
+def _queries(
     query: Tensor, positive: Tensor, bank: Tensor, temperature: float | Tensor, normalize: bool
-) -> tuple[Tensor, Tensor]:
-    """The queries over the temperature, and the logits of their positives."""
+) -> Queries:
     checks.floats("positive", positive, *query.shape, like=query)
-    dtype = torch.promote_types(torch.promote_types(query.dtype, positive.dtype), bank.dtype)
-    query, positive = query.to(accumulator(dtype)), positive.to(accumulator(dtype))
-    if normalize:
-        query, positive = unit_rows(query), unit_rows(positive)
-    query = query / checks.temperature(temperature, query)
-    return query, (query * positive).sum(1)
+    dtype = torch.promote_types(query.dtype, positive.dtype)
+    if bank.dtype != dtype:
+        dtype = accumulator(torch.promote_types(dtype, bank.dtype))
+    temperature, query = checks.temperature(temperature, query), query.to(dtype)
+    if not isinstance(temperature, Tensor):
+        temperature = query.new_ones((), dtype=accumulator(dtype)) * temperature
+    positive = distinct(positive.to(dtype), query)
+    return Queries(query, positive, temperature.to(accumulator(dtype)), bool(normalize))
 
 
 def bank_info_nce(
@@ -150,8 +90,9 @@ def bank_info_nce(
     """
     checks.option("reduction", reduction, checks.REDUCTIONS)
     negatives = _negatives(query, bank, index, num_negatives, exclude, generator)
-    query, positives = _scaled(query, positive, negatives.bank, temperature, normalize)
-    return reduced(softplus(negatives.reduce(query, None) - positives), reduction)
+    queries = _queries(query, positive, negatives.bank, temperature, normalize)
+    sums, positives = bank_terms.terms(queries, negatives, None)
+    return reduced(softplus(sums - positives), reduction)
 
 
 @overload
@@ -218,10 +159,12 @@ def bank_nce(
     """
     checks.option("reduction", reduction, checks.REDUCTIONS)
     negatives = _negatives(query, bank, index, num_negatives, exclude, generator)
-    query, positives = _scaled(query, positive, negatives.bank, temperature, normalize)
-    log_z = negatives.log_z(query) if log_z is None else _given_log_z(log_z, query)
-    offset = log_z + (query.new_ones(()) * negatives.per_query / negatives.bank.shape[0]).log()
-    loss = reduced(softplus(offset - positives) + negatives.reduce(query, offset), reduction)
+    queries = _queries(query, positive, negatives.bank, temperature, normalize)
+    one = queries.temperature.new_ones(())
+    log_z = bank_terms.log_z(queries, negatives) if log_z is None else _given_log_z(log_z, one)
+    offset = log_z + (one * negatives.per_query / negatives.bank.shape[0]).log()
+    costs, positives = bank_terms.terms(queries, negatives, offset)
+    loss = reduced(softplus(offset - positives) + costs, reduction)
     return (loss, log_z) if return_log_z else loss
 
 

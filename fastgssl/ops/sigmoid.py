@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from fastgssl.backends.precision import accumulator, softplus
+from fastgssl.backends.primitives.scaled_rows import measure_rows, scaled_rows_backward
 from fastgssl.backends.primitives.softplus import Scaling, Targets, softplus_rows
 from fastgssl.backends.selection import requested
 from fastgssl.ops import checks, dense
@@ -118,21 +119,10 @@ def _sweep(
     return softplus_rows(call.backend, a, b, scaling, targets, *needs)
 
 
-def _inverse_norms(x: Tensor, normalize: bool, dtype: torch.dtype) -> Tensor:
-    """1 / |x[i]|, or 0 for a zero row; all 1 without `normalize`."""
-    if not normalize:
-        return x.new_ones(x.shape[0], dtype=dtype)
-    return torch.linalg.vector_norm(x, dim=1, dtype=dtype).reciprocal_().nan_to_num_(math.nan, 0)
-
-
-def _to_rows(gradient: Tensor, x: Tensor, factor: Tensor, inverse: Tensor, unit: bool) -> Tensor:
+def _to_rows(call: _Call, gradient: Tensor, x: Tensor, factor: Tensor, inverse: Tensor) -> Tensor:
     """From the gradient of the rows factor x inverse[i] x[i], to that of `x`."""
-    inverse = inverse[:, None]
-    scaled = gradient * (inverse * factor)
-    if unit:
-        along = (scaled * x).sum(1, keepdim=True).mul_(inverse).mul_(inverse)
-        scaled = scaled.addcmul(x, along, value=-1)
-    return scaled.to(x.dtype)
+    norms = inverse if call.normalize else None
+    return scaled_rows_backward(call.backend, gradient, factor, x, norms, None)[0]
 
 
 class _Sigmoid(torch.autograd.Function):
@@ -142,7 +132,9 @@ class _Sigmoid(torch.autograd.Function):
     def forward(
         ctx: Any, a: Tensor, b: Tensor, temperature: Tensor, bias: Tensor, call: _Call
     ) -> Tensor:
-        a_inverse, b_inverse = (_inverse_norms(x, call.normalize, bias.dtype) for x in (a, b))
+        a_inverse, b_inverse = (
+            measure_rows(call.backend, x, None, call.normalize)[0] for x in (a, b)
+        )
         scaling = Scaling(a_inverse / temperature, b_inverse, bias)
         sums, a_grad, b_grad = _sweep(call, a, b, scaling, torch.ones_like(a_inverse), call.scalar)
         ctx.call = call
@@ -165,8 +157,8 @@ class _Sigmoid(torch.autograd.Function):
             totals, upstream = sums.sum(1), torch.ones_like(bias)
         sharpened, needs = upstream / temperature, call.needs
         return (
-            _to_rows(a_grad, a, sharpened, a_inverse, call.normalize) if needs[0] else None,
-            _to_rows(b_grad, b, upstream, b_inverse, call.normalize) if needs[1] else None,
+            _to_rows(call, a_grad, a, sharpened, a_inverse) if needs[0] else None,
+            _to_rows(call, b_grad, b, upstream, b_inverse) if needs[1] else None,
             -sharpened * totals[2] if needs[2] else None,
             upstream * totals[1] if needs[3] else None,
             None,

@@ -32,7 +32,8 @@ def calls(x, y):
     yield "softplus_rows", x, y, None, targets, True, True
     yield "softplus_rows", x, y, Scaling(x_scale, y_scale, -ONE), targets, True, True
     yield "kernel_sum", x[None], y[None], "energy", WIDE, True, True
-    yield "kernel_backward", x[:, None], y[:, None], "energy", WIDE, torch.randn(n, m), True, True
+    weights = torch.randn(n, m)
+    yield "kernel_backward", x[:, None], y[:, None], "energy", WIDE, weights, True, True, TILES
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 7, 64])
@@ -88,7 +89,7 @@ def test_sets_that_straddle_tiles_and_threads(bandwidths, set_threads):
         weights = torch.randn(blocks.shape)
         if y is None:
             weights = (weights + weights.T).fill_diagonal_(0)
-        agree("kernel_backward", x, y, "rbf", bandwidths, weights, True, True)
+        agree("kernel_backward", x, y, "rbf", bandwidths, weights, True, True, TILES)
     agree("kernel_sum", few, None, "rbf", bandwidths, True, False)
     agree("kernel_sum", many[:2], few, "rbf", bandwidths, True, True)
 

@@ -24,6 +24,7 @@ from fastgssl.backends.cpp.rows import (
     row_softplus,
 )
 from fastgssl.backends.cpp.sampling import keep_mask, sample_neighbours, walks
+from fastgssl.backends.cpp.scaled_rows import measure_rows, scaled_rows_backward
 from fastgssl.backends.cpp.spmm import build_csr, edge_dot, edit_csr, spmm, spmm_extreme
 from fastgssl.backends.cpp.sweep import bank_sweep
 
@@ -44,10 +45,12 @@ __all__ = [
     "kernel_blocks",
     "kernel_matrix",
     "kernel_sum",
+    "measure_rows",
     "products",
     "products_backward",
     "row_softplus",
     "sample_neighbours",
+    "scaled_rows_backward",
     "softplus_rows",
     "spmm",
     "spmm_extreme",

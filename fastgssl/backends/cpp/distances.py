@@ -57,21 +57,11 @@ def kernel_backward(
     weights: Tensor,
     need_x: bool,
     need_y: bool,
-    plan: Plan | None = None,
+    plan: Plan,
 ) -> tuple[Tensor, Tensor]:
     others = x if y is None else y
     result = zero_gradient(x, need_x, bandwidths), zero_gradient(y, need_y, bandwidths)
     sizes = *x.shape[:2], *others.shape
-    _launch(
-        "kernel_backward",
-        x,
-        others,
-        kernel,
-        bandwidths,
-        *sizes,
-        y is None,
-        weights,
-        *result,
-        plan=plan,
-    )
+    arguments = *sizes, y is None, weights, *result
+    _launch("kernel_backward", x, others, kernel, bandwidths, *arguments, plan=plan)
     return result

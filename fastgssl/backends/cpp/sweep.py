@@ -8,10 +8,15 @@ from fastgssl.backends.plans import plan_for
 
 
 def bank_sweep(
-    query: Tensor, bank: Tensor, exclude: Tensor | None, offset: Tensor | None, need_grad: bool
+    query: Tensor,
+    bank: Tensor,
+    exclude: Tensor | None,
+    offset: Tensor | None,
+    need_grad: bool,
+    scale: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    queries = query.shape[0]
-    result = query.new_empty(queries), zero_gradient(query, need_grad, query)
-    plan = plan_for("sum", query, bank)
-    call("bank_sweep", query, bank, exclude, offset, queries, *bank.shape, *result, plan=plan)
+    values = (query if scale is None else scale).new_empty(query.shape[0])
+    result = values, zero_gradient(query, need_grad, values)
+    pairs = query, scale, bank, exclude, offset, query.shape[0], *bank.shape
+    call("bank_sweep", *pairs, *result, plan=plan_for("sum", query, bank))
     return result

@@ -49,7 +49,16 @@ def bank_gather(
 
 @primitive(_check_exclude)
 def bank_sweep(
-    query: Tensor, bank: Tensor, exclude: Tensor | None, offset: Tensor | None, need_grad: bool
+    query: Tensor,
+    bank: Tensor,
+    exclude: Tensor | None,
+    offset: Tensor | None,
+    need_grad: bool,
+    scale: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Every row of the bank is a negative. This one runs on the pairwise tile loop."""
-    return query.new_empty(query.shape[0]), gradient_like(query, need_grad, query)
+    """Every row of the bank is a negative. This one runs on the pairwise tile loop.
+
+    With an acc `scale` [Q], `query` may be in any dtype, and the queries are its rows times that.
+    """
+    values = (query if scale is None else scale).new_empty(query.shape[0])
+    return values, gradient_like(query, need_grad, values)

@@ -21,6 +21,7 @@ from fastgssl.backends.torch.rows import (
     row_softplus,
 )
 from fastgssl.backends.torch.sampling import keep_mask, sample_neighbours, walks
+from fastgssl.backends.torch.scaled_rows import measure_rows, scaled_rows_backward
 from fastgssl.backends.torch.softplus import softplus_rows
 from fastgssl.backends.torch.spmm import build_csr, edge_dot, edit_csr, spmm, spmm_extreme
 from fastgssl.backends.torch.top_k import top_k
@@ -40,10 +41,12 @@ __all__ = [
     "kernel_blocks",
     "kernel_matrix",
     "kernel_sum",
+    "measure_rows",
     "products",
     "products_backward",
     "row_softplus",
     "sample_neighbours",
+    "scaled_rows_backward",
     "softplus_rows",
     "spmm",
     "spmm_extreme",

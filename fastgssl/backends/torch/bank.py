@@ -65,8 +65,14 @@ def bank_gather(
 
 
 def bank_sweep(
-    query: Tensor, bank: Tensor, exclude: Tensor | None, offset: Tensor | None, need_grad: bool
+    query: Tensor,
+    bank: Tensor,
+    exclude: Tensor | None,
+    offset: Tensor | None,
+    need_grad: bool,
+    scale: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
+    query = query if scale is None else query * scale[:, None]
     values, grad = _without_negatives(query, offset), gradient_for(query, need_grad)
     height = plan_for("sum", query, bank).strip // max(len(bank), 1)
     bank = bank.to(query.dtype)

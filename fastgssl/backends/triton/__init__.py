@@ -3,6 +3,7 @@
 import torch
 
 from fastgssl.backends.torch.products import products, products_backward
+from fastgssl.backends.torch.scaled_rows import measure_rows, scaled_rows_backward
 from fastgssl.backends.torch.spmm import build_csr, edit_csr
 from fastgssl.backends.triton.bank import bank_gather, bank_sweep
 from fastgssl.backends.triton.contrast import contrast, contrast_backward
@@ -25,7 +26,7 @@ from fastgssl.backends.triton.top_k import top_k
 
 # `build_csr` is a stable radix sort and `edit_csr` a few scans. PyTorch runs those on CUB, whose
 # single-pass forms need the messages between programs that these kernels do without.
-# The plain products go to cuBLAS.
+# The plain products go to cuBLAS, and scaled rows take torch's elementwise kernels.
 __all__ = [
     "bank_gather",
     "bank_sweep",
@@ -41,10 +42,12 @@ __all__ = [
     "kernel_blocks",
     "kernel_matrix",
     "kernel_sum",
+    "measure_rows",
     "products",
     "products_backward",
     "row_softplus",
     "sample_neighbours",
+    "scaled_rows_backward",
     "softplus_rows",
     "spmm",
     "spmm_extreme",

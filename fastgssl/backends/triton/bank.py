@@ -46,8 +46,14 @@ def bank_gather(
 
 
 def bank_sweep(
-    query: Tensor, bank: Tensor, exclude: Tensor | None, offset: Tensor | None, need_grad: bool
+    query: Tensor,
+    bank: Tensor,
+    exclude: Tensor | None,
+    offset: Tensor | None,
+    need_grad: bool,
+    scale: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
+    query = query if scale is None else query * scale[:, None]
     plan, width = plan_for("sum", query, bank), query.shape[1]
     row_ids = None if exclude is None else exclude.int()
     data: tuple[Any, Any] = offset, row_ids
