@@ -37,6 +37,7 @@ def run(monkeypatch, capsys):
 def test_every_example_is_run_here():
     tests = Path(__file__).read_text()
     scripts = {path.name for path in EXAMPLES.glob("*.py")} - {"sample_graph.py"}
+    scripts -= {path.name for path in EXAMPLES.glob("*_method.py")}  # see test_methods.py
     assert scripts == set(re.findall(r'run\("(\w+\.py)"', tests))
 
 
