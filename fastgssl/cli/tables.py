@@ -9,7 +9,7 @@ import typer
 
 from fastgssl.cli import display
 from fastgssl.data.wording import some
-from fastgssl.train.storage.outputs import atomic_write
+from fastgssl.train.storage.outputs import FORMULA, atomic_write
 
 BLOCK_VALUES = 2**22
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")]
@@ -21,7 +21,6 @@ Spreadsheet = Annotated[
     ),
 ]
 
-_FORMULA = re.compile(r"(?!-\d+(\.\d+)?$)\s*[=+\-@]")
 _LOSSY_NUMBER = re.compile(r"-?(0\d+|\d{12,}|\d*\.\d*0|[\d.]+[eE][+-]?\d+)")
 _MAYBE_A_VALUE = re.compile(r"(?i)[\W\d]|(true|false)$|[a-z]{3,9}[ /-]?\d+$")  # as in "SEPT2"
 
@@ -48,7 +47,7 @@ def cells(ids: Sequence[str], suffix: str, spreadsheet: bool | None) -> Any:
     import pyarrow as pa
 
     if suffix == ".csv" and spreadsheet is not False:
-        pattern = _MAYBE_A_VALUE if spreadsheet else _FORMULA
+        pattern = _MAYBE_A_VALUE if spreadsheet else FORMULA
         if marked := [name for name in ids if pattern.match(name)]:
             display.note(
                 f"A ' stands before {some(marked, 'id')}, to keep them text in a spreadsheet; "

@@ -54,8 +54,11 @@ def stamp_of(batch: Batch, period: int) -> list[int]:
     parts = [edges, graph.edge_weight]
     if isinstance(x, Graph):
         parts += [x.edge_index, x.edge_weight]
-    else:
-        parts += [] if x.requires_grad else [x.sum(0), x.sum(-1)]
+    elif not x.requires_grad and x.numel():
+        rows = x.reshape(len(x), -1)
+        # Plain sums would be the same for all one-hot rows.
+        places = torch.arange(2, 2 + rows.shape[1], device=x.device).log()
+        parts.append((rows * places).sum(1))
     digests = [_digest(part) for part in parts if part is not None and not part.requires_grad]
     sums = torch.stack([(edges[0] * edges[1]).sum(), _digest(torch.stack(digests))])
     return [period, batch.num_nodes, graph.num_edges, *sums.tolist()]
@@ -80,6 +83,10 @@ class KnnViews(nn.Module):
         self.stamp = self.order = torch.empty(0, dtype=torch.int64)
         self.real_edges = self.corrupted_edges = torch.empty(0, dtype=torch.int64)
         self.real_weights = self.corrupted_weights = torch.empty(0)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In a model that was pickled with format version 1, the parts were buffers."""
+        super().__setstate__({**state, **state["_buffers"], "_buffers": {}})
 
     def store(
         self, stamp: list[int], real: Tensor, corrupted: Tensor, order: Tensor, k: int, metric: str

@@ -59,7 +59,7 @@ class Method(nn.Module):
 
     encoder: nn.Module
     task_head: Any  # only after fine-tuning
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]] | None
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         """Note the arguments, from which `fit` describes a model that it is handed."""
@@ -85,6 +85,15 @@ class Method(nn.Module):
         self.scaling = FeatureScaling(in_channels or 0, scaling)
         self._encoder_width = out_channels
         self._shared = SharedGroup(group)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_encoder_width" not in state:
+            self._migrate()
+
+    def _migrate(self) -> None:
+        """Add what a whole model lacks that was pickled with format version 1."""
+        self._encoder_width, self._arguments = self.out_channels, None
 
     @property
     def group(self) -> ProcessGroup | None:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, cast
 
 import torch
@@ -101,6 +101,7 @@ class CGNN(NodeMethod):
         self.register_buffer("steps", torch.tensor(0))
         self.banks = nn.ModuleList()
         self._step_log_z: list[Tensor] = []  # what `loss` used, for `advance` to keep
+        self._has_late_banks = num_nodes is None
         if num_nodes is not None:
             self._make_banks(checks.count("num_nodes", num_nodes, 2))
 
@@ -139,6 +140,12 @@ class CGNN(NodeMethod):
             self.log_z.copy_(torch.stack(self._step_log_z))
         self._step_log_z = []
         self.steps += 1
+
+    def named_buffers(self, *arguments: Any, **options: Any) -> Iterator[tuple[str, Tensor]]:
+        """Without banks that the first call made, as `AveragedModel` pairs buffers by position."""
+        late = {id(part) for part in self.banks.buffers()} if self._has_late_banks else ()
+        buffers = super().named_buffers(*arguments, **options)
+        return ((name, buffer) for name, buffer in buffers if id(buffer) not in late)
 
     def _contrast(
         self, query: Tensor, positive: Tensor, bank: MemoryBank, ids: Tensor, **options: Any
@@ -197,6 +204,10 @@ class CGNN(NodeMethod):
                 "resemble the anchor: consider a smaller num_negatives",
                 stacklevel=2,
             )
+
+    def _migrate(self) -> None:
+        super()._migrate()
+        self._step_log_z, self._has_late_banks = [], False
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         saved = state.get(f"{prefix}banks.0.rows")

@@ -138,4 +138,16 @@ class DGI(NodeMethod):
                 f"corruption must keep the batch's {batch.num_nodes} nodes, got {len(x)}"
             )
         is_same = len(x) == batch.num_nodes and torch.equal(other_edges, batch.graph.edge_index)
-        return batch.with_features(x) if is_same else batch.with_features(x).with_graph(other_edges)
+        batch = batch.with_features(x)
+        if is_same:
+            return batch
+        if batch.graph.edge_weight is not None or "edge_attr" in batch.extras:
+            raise ValueError(
+                "corruption returned other edges, for which the edges' weights and attributes do "
+                'not hold; change x alone, or take corruption="rewire"'
+            )
+        return batch.with_graph(other_edges)
+
+    def _migrate(self) -> None:
+        super()._migrate()
+        self.corruption = None

@@ -84,6 +84,10 @@ class InfoGraph(GraphMethod):
     def represent(self, batch: Batch) -> Tensor:
         return batch.pool(batch.encode(self.encoder), self.readout)
 
+    def _migrate(self) -> None:
+        super()._migrate()
+        self.readout = "sum"
+
 
 def pooled_width(readout: Readout, width: int) -> int:
     if not callable(readout):

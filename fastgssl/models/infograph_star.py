@@ -104,3 +104,7 @@ class InfoGraphStar(GraphMethod):
         """[G, num_targets] logits or values, for `embeddings` [G, out_channels]."""
         tuned = super().predict_from(embeddings)
         return self.targets.predictions(self.predictor(embeddings)) if tuned is None else tuned
+
+    def _migrate(self) -> None:
+        super()._migrate()
+        self.readout, self.targets = "sum", Targets(self.num_targets, None)

@@ -6,8 +6,10 @@ from importlib import metadata
 from typing import TypeVar
 
 from fastgssl.models.base import GraphMethod, Method, NodeMethod
+from fastgssl.ops import checks
 
 ENTRY_POINTS = "fastgssl.methods"
+_COUNT_SCALINGS = ("none", "l1", "l2", "standard")
 Kind = TypeVar("Kind", bound=type[Method])
 
 _methods: dict[str, type[Method]] = {}
@@ -31,7 +33,7 @@ def register(name: str) -> Callable[[Kind], Kind]:
         check_interface(kind)
         other = _methods.get(name, kind)
         # A notebook may define the same class again.
-        is_same = other.__name__ == kind.__name__ and _is_built_in(other) == _is_built_in(kind)
+        is_same = other.__name__ == kind.__name__ and is_built_in(other) == is_built_in(kind)
         if name == "auto" or not is_same:
             raise ValueError(f"the name {name!r} is taken; register {kind.__name__} under another")
         _methods[name] = kind
@@ -47,6 +49,7 @@ def check_interface(kind: object) -> None:
     for part, arguments in [("views", "batch"), ("loss", "*views")]:
         if getattr(kind, part) is getattr(Method, part):
             raise TypeError(f"{kind.__name__} must define {part}(self, {arguments})")
+    checks.option(f"{kind.__name__}.count_scaling", kind.count_scaling, _COUNT_SCALINGS)
 
 
 def names() -> list[str]:
@@ -59,7 +62,12 @@ def find(name: str) -> type[Method]:
     name = name.lower()
     for entry in () if name in _methods else metadata.entry_points(group=ENTRY_POINTS):
         if entry.name.lower() == name:
-            offered = entry.load()  # a class, or a module that registers one
+            try:
+                offered = entry.load()  # a class, or a module that registers one
+            except (ImportError, AttributeError) as error:
+                raise ValueError(
+                    f"the method {name} cannot be loaded from {entry.value}: {error}"
+                ) from error
             if name not in _methods:
                 register(name)(offered)
     if name not in _methods:
@@ -72,5 +80,5 @@ def name_of(kind: type[Method]) -> str | None:
     return next((name for name, each in _methods.items() if each is kind), None)
 
 
-def _is_built_in(kind: type[Method]) -> bool:
+def is_built_in(kind: type[Method]) -> bool:
     return kind.__module__.startswith("fastgssl.")

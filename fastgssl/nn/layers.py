@@ -39,6 +39,8 @@ class Linear(nn.Linear):
 class Layer(nn.Module):
     """Its weights are [in, out], so that sparse features gather whole rows of them."""
 
+    activation = "prelu"  # for a layer that was pickled before there was a choice
+
     def __init__(
         self, in_channels: int, out_channels: int, activation: str = "prelu", *, blocks: int = 1
     ) -> None:
@@ -115,6 +117,8 @@ class GINLayer(Layer):
     With edge attributes, a neighbour's term is ReLU(its projected row + Linear(the edge's
     attributes)), as in GINE. That holds a row for each edge, where the plain sum holds none.
     """
+
+    activation = "relu"
 
     def __init__(
         self,

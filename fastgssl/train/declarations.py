@@ -97,6 +97,11 @@ def combines_processes(kind: type[Method]) -> bool:
 
 def arguments_of(model: Method) -> dict[str, Any]:
     """The arguments that `model` was constructed with, by name."""
+    if model._arguments is None:
+        raise ValueError(
+            f"this {type(model).__name__} was pickled before models kept their settings; build "
+            "another like it, and give that its state_dict"
+        )
     positional, named = model._arguments
     return dict(zip(keywords_of(type(model)), positional, strict=False)) | named
 

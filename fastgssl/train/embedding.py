@@ -81,7 +81,7 @@ def embed(
     weight = next(model.parameters())
     given: dict[str, Any] = {"device": device or weight.device, "dtype": dtype or weight.dtype}
     given |= {"seed": trained.seed, "fanout": trained.fanout, "backend": backend}
-    settings = RunSettings(**given)
+    settings = RunSettings(**given, batch_nodes=trained.batch_nodes)
 
     dataset = reading.read(data, options, saved.schema_of(description))
     note(*reading.unseen_notices(data, dataset))
@@ -114,8 +114,9 @@ def embed_batch(model: Method, batch: Batch) -> Tensor:
     counts += [] if batch.ids is None else [len(batch.ids)]
     if not isinstance(rows, Tensor) or rows.dim() != 2 or len(rows) not in counts:
         got = list(rows.shape) if isinstance(rows, Tensor) else type(rows).__name__
+        part = "embed" if model._overrides("embed") else "represent"
         raise ValueError(
-            f"{type(model).__name__}.embed must return a row for each of the {counts[0]} "
+            f"{type(model).__name__}.{part} must return a row for each of the {counts[0]} "
             f"{model.level}s, got {got}"
         )
     return batch.select(rows)

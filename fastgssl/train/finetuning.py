@@ -78,6 +78,11 @@ def finetune(
     if not isinstance(model, nn.Module):
         check_apart(Path(model), None if out is None else Path(out))
         model = saved.load(model)
+    if not saved.has_description(model):
+        raise ValueError(
+            "model must come from fit or load; one that you trained yourself can go through "
+            "fit(model, data, epochs=0) first"
+        )
     schema = saved.schema_of(saved.description_of(model))
     assert isinstance(model, Method)
     output = Output(
@@ -154,6 +159,7 @@ def tune(
 
 def _with_new_weights(pretrained: Method, seed: int) -> Method:
     """The same model with new weights. It keeps the scaling of features, which is not learned."""
+    assert pretrained._arguments is not None
     positional, named = copy.deepcopy(pretrained._arguments)
     with RandomState().replayed():
         reseed(torch.device("cpu"), seed, "scratch")

@@ -145,6 +145,8 @@ class Recipe:
             if is_own and keyword.setting.default is REQUIRED and name not in given:
                 raise ValueError(f"{self.name} needs the setting {name!r}, which has no default")
         model = self.kind(**given)
+        if "_modules" not in vars(model):
+            raise TypeError(f"{self.kind.__name__}.__init__ must call super().__init__() first")
         model.scaling = scaling
         return model
 

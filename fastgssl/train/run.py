@@ -14,13 +14,14 @@ from torch import Tensor, nn
 from torch.distributed import ProcessGroup
 
 from fastgssl.backends import selection
+from fastgssl.models import registry
 from fastgssl.models.base import Method, evaluating
 from fastgssl.nn.features import FeatureScaling
 from fastgssl.train import declarations, supervision, targets
 from fastgssl.train.batching import Epochs, Source, choose_batching
 from fastgssl.train.control import calibrate
 from fastgssl.train.distributed.processes import Processes, local_device
-from fastgssl.train.embedding import Embedder
+from fastgssl.train.embedding import Embedder, embed_batch
 from fastgssl.train.loop import Loop, Validate
 from fastgssl.train.plan import Plan, make_plan
 from fastgssl.train.randomness import RandomState, reseed
@@ -34,6 +35,7 @@ if TYPE_CHECKING:  # the readers import extras
 
 # The untrained control's embeddings are held in memory, up to this many values unless asked for.
 _MOST_CONTROL_VALUES = 2**27
+_ROWS_TRIED = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -275,6 +277,8 @@ class Run:
                 model.task_head.targets.fit(self._source.rows_of(plan.y, None))
             if next(model.parameters(), None) is None:
                 raise ValueError(f"{plan.recipe.name} has no parameters to train")
+            if not registry.is_built_in(type(model)):
+                _try_out(model, steps)
         saved.attach(model, self.description)
         is_ours = plan.model is None and not plan.recipe.parts and not model._overrides("prepare")
         is_ours = is_ours and model.scaling.kind != "positions"
@@ -351,6 +355,15 @@ def _model_of(plan: Plan) -> Method:
             )
         model.scaling = FeatureScaling(plan.dataset.num_features, scaling)
     return model.to(plan.settings._weights) if plan.settings.dtype == "float64" else model
+
+
+def _try_out(model: Method, steps: Steps) -> None:
+    """Find before training what would fail, or be left out, only after it."""
+    owner = next(base for base in type(model).__mro__ if "forward" in vars(base))
+    if steps.processes.rank == 0 and not registry.is_built_in(owner):
+        note(f"{owner.__name__}.forward is not called in training, which takes views and loss.")
+    with evaluating(model):
+        embed_batch(model, steps.batching.batch(steps.epochs.items(0)[:_ROWS_TRIED]))
 
 
 def _unused(dataset: "Dataset", model: Method, name: str) -> Iterator[str]:

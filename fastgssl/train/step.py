@@ -1,5 +1,6 @@
 """How the gradient of one step is taken."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,9 +25,12 @@ class Objective:
     def __init__(self, model: Method) -> None:
         self.model = model
         self.combines_processes = model.group is not None
+        self._fits = False
 
     def views(self, batch: Batch) -> Views:
         views = self.model._checked_views(self.model._scaled(batch))
+        if not self._fits:
+            self._check_arguments(views)
         counted = batch.rows if batch.ids is None else batch.ids
         is_part = counted is not None and len(counted) < batch.num_nodes
         if is_part and any(len(view) == batch.num_nodes > 1 for view in views):
@@ -44,6 +48,18 @@ class Objective:
 
     def end_epoch(self, batching: Batching, seed: int) -> None:
         """Called in every process after an epoch's last update, and before validation."""
+
+    def _check_arguments(self, views: Views) -> None:
+        name = type(self.model).__name__
+        for part in ("loss", "advance"):
+            try:
+                inspect.signature(getattr(self.model, part)).bind(*views)
+            except TypeError as error:
+                raise TypeError(
+                    f"{name}.views returns {len(views)} tensors, which {name}.{part} must take "
+                    f"as its arguments: {error}"
+                ) from None
+        self._fits = True
 
 
 @dataclass

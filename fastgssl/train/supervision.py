@@ -17,7 +17,7 @@ from fastgssl.train.embedding import embed_batch
 from fastgssl.train.loop import Validate
 from fastgssl.train.randomness import reseed
 from fastgssl.train.step import Objective
-from fastgssl.train.storage.outputs import PREDICTIONS, atomic_write
+from fastgssl.train.storage.outputs import FORMULA, PREDICTIONS, atomic_write
 from fastgssl.train.targets import all_targets, labelled_rows
 
 if TYPE_CHECKING:  # the readers import extras
@@ -117,7 +117,7 @@ def write_predictions(
     folder: Path, ids: Iterable[str], predictions: np.ndarray, targets: dict[str, Any]
 ) -> None:
     """A class and its probability, or a column for each target: its value or probability."""
-    values, names = torch.from_numpy(predictions), targets["names"]
+    values, names = torch.from_numpy(predictions), list(map(_as_text, targets["names"]))
     rows: Iterable[Any]
     if targets["task"] == "classes":
         chances, classes = values.softmax(1).max(1)
@@ -131,4 +131,8 @@ def write_predictions(
     ):
         writer = csv.writer(file)
         writer.writerow(["id", *names])
-        writer.writerows([name, *row] for name, row in zip(ids, rows, strict=True))
+        writer.writerows([_as_text(name), *row] for name, row in zip(ids, rows, strict=True))
+
+
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if FORMULA.match(cell) else cell

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn.neighbors import NearestNeighbors
 
-from fastgssl.train import pictures
+from fastgssl.train import fit, pictures
 from fastgssl.train.storage.outputs import atomic_write
-from tests.cli.runs import contents
+from tests.cli.runs import PEOPLE, contents
 
 
 def test_a_failed_write_keeps_the_old_file_and_names_it(tmp_path):
@@ -43,3 +43,13 @@ def test_equal_rows_have_a_finite_layout(shape):
     points = pictures.neighbour_layout(np.ones(shape, np.float32))
     assert points.shape == (shape[0], 2)
     assert np.isfinite(points).all()
+
+
+def test_fit_writes_the_folder_that_the_command_does(fastgssl):
+    fastgssl(f"train dgi {PEOPLE} --out command")
+    settings = {"epochs": 2, "hidden_channels": 8, "pictures": False}
+    fit("dgi", "edges.csv", features="x.csv", labels="y.csv", out="python", **settings)
+    ours, theirs = contents("python"), contents("command")
+    assert ours.keys() == theirs.keys()
+    assert all(ours[name] == theirs[name] for name in ("ids.txt", "embeddings.npy"))
+    assert fastgssl("train dgi --out python --resume --epochs 3").status == 0

@@ -7,6 +7,8 @@ import pickle
 
 import pytest
 import torch
+from torch.optim.swa_utils import AveragedModel
+from torch.utils.checkpoint import checkpoint
 
 from fastgssl import Graph
 from tests.models.graphs import (
@@ -164,3 +166,78 @@ def test_infograph_star_takes_a_batch_without_labels():
     loss_of(model, y=torch.full((4,), -1)).backward()
     assert not model.predictor[0].weight.grad.any()
     assert model.predict(*arguments("InfoGraphStar")).shape == (4, 3)
+
+
+def _reversed(x, graph):
+    return x, graph.flip(0)
+
+
+def _other_ends(x, graph):
+    """Two edges exchange their targets, which changes no degree."""
+    graph = graph.clone()
+    graph[1, [0, 5]] = graph[1, [5, 0]]
+    return x, graph
+
+
+def _other_rows(x, graph):
+    return x.roll(1, 0), graph
+
+
+@pytest.mark.parametrize("change", [_reversed, _other_ends, _other_rows])
+@pytest.mark.parametrize("layout", [torch.Tensor.to_dense, torch.Tensor.to_sparse_csr])
+def test_mlgcl_never_takes_the_view_of_other_data(change, layout):
+    model, x = build("MLGCL", metric="gaussian"), torch.eye(7)[torch.arange(NODES) % 7]
+    fresh, (other_x, other_graph) = copy.deepcopy(model), change(x, edges())
+    loss_of(model, layout(x))
+    stale = model.knn.real_weights
+    for each in (model, fresh):
+        loss_of(each, layout(other_x), other_graph)
+    assert model.knn.real_weights is not stale
+    assert_same_state(model.knn, fresh.knn.state_dict())
+
+
+def test_mlgcl_notices_other_edge_weights():
+    model, weights = build("MLGCL"), torch.rand(edges().shape[1])
+    loss_of(model, edge_weight=weights)
+    stale = model.knn.real_edges
+    loss_of(model, edge_weight=weights.flip(0))
+    assert model.knn.real_edges is not stale
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("name", SMALL)
+def test_activation_checkpointing_changes_neither_gradients_nor_state(name, reentrant):
+    model = build(name, **STATEFUL.get(name, {}))
+    plain, x = copy.deepcopy(model), features().requires_grad_()
+    for step in range(2):
+        torch.manual_seed(step)
+        loss_of(plain, x).backward()
+        torch.manual_seed(step)
+        checkpoint(loss_of, model, x, use_reentrant=reentrant).backward()
+    for ours, expected in zip(model.parameters(), plain.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad, expected.grad)
+    torch.testing.assert_close(model.state_dict(), plain.state_dict())
+
+
+def test_checkpointed_steps_may_share_one_backward():
+    model = build("CGNN", num_nodes=NODES)
+    plain = copy.deepcopy(model)
+    torch.manual_seed(1)
+    (loss_of(plain) + loss_of(plain)).backward()
+    torch.manual_seed(1)
+    sum(checkpoint(loss_of, model, use_reentrant=False) for _ in range(2)).backward()
+    torch.testing.assert_close(*([p.grad for p in each.parameters()] for each in (model, plain)))
+    torch.testing.assert_close(model.state_dict(), plain.state_dict())
+
+
+@pytest.mark.parametrize("use_buffers", [False, True])
+@pytest.mark.parametrize("name", SMALL)
+def test_a_model_can_be_averaged_from_before_its_first_step(name, use_buffers):
+    model, weights = build(name, **STATEFUL.get(name, {})), []
+    averaged = AveragedModel(model, use_buffers=use_buffers)
+    for seed in range(2):
+        train(model, 1, seed)
+        averaged.update_parameters(model)
+        weights.append(next(model.parameters()).detach().clone())
+    torch.testing.assert_close(next(averaged.parameters()), sum(weights) / 2)
+    assert loss_of(averaged.module).isfinite()

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from fastgssl.train import Interrupted, TrainingError
+from fastgssl.train.storage import tensor_files
 from tests.train.graphs import METHODS, NODE_METHODS, one_graph, sampled, signal_at, train
 
 WAYS = [
@@ -158,3 +160,17 @@ def test_a_run_never_overwrites_another_unasked(tmp_path):
 def test_two_runs_cannot_share_a_folder(tmp_path):
     with pytest.raises(FileExistsError, match="another run is writing"):
         train("dgi", out=tmp_path, progress=lambda _: train("dgi", out=tmp_path, overwrite=True))
+
+
+def test_no_flipped_bit_changes_what_is_read(tmp_path):
+    path, record = tmp_path / "file", {"history": {"step": 5, "losses": [0.25]}}
+    tensor_files.write(path, "checkpoint", record, {"weight": torch.ones(2, 3)})
+    content, expected = path.read_bytes(), tensor_files.read(path, "checkpoint")
+    for place in range(len(content)):
+        for bit in (0, 1, 2 + place % 6):
+            damaged = bytearray(content)
+            damaged[place] ^= 1 << bit
+            path.write_bytes(damaged)
+            with pytest.raises(TrainingError, match="damaged"):
+                tensor_files.read(path, "checkpoint")
+    assert expected[0]["history"] == record["history"]

@@ -3,6 +3,8 @@
 `released.py` wrote the folders in formats/, each with the fastgssl of its time. Never remake one.
 """
 
+import gzip
+import pickle
 import shutil
 from pathlib import Path
 
@@ -56,3 +58,17 @@ def test_an_old_checkpoint_whose_step_was_damaged_is_named(tmp_path):
     (tmp_path / "checkpoint.safetensors").write_bytes(content.replace(b'step\\": 2', b'step\\": 3'))
     with pytest.raises(TrainingError, match="is damaged"):
         fit("dgi", rings("dgi"), out=tmp_path, resume=True)
+
+
+def test_whole_pickled_models_go_on_as_they_would_have():
+    path = Path(__file__).parent / "formats/version1/models.pickle.gz"
+    records = pickle.loads(gzip.decompress(path.read_bytes()))
+    assert len(records) == 6
+    for model, arguments, y, expected in records:
+        torch.manual_seed(1)
+        ours = model(*arguments, **y), model.eval().embed(*arguments)
+        torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-5)
+    fitted, *_, (_, embeddings) = records[0]
+    np.testing.assert_allclose(embed(fitted, rings("dgi")), embeddings, atol=1e-5)
+    with pytest.raises(ValueError, match="pickled before models kept their settings"):
+        fit(fitted, rings("dgi"))

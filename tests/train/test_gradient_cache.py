@@ -108,3 +108,24 @@ def test_holds_the_activations_of_one_chunk():
 def test_names_a_bad_argument(encode, chunks, loss, error, message):
     with pytest.raises(error, match=message):
         cached_backward(encode, chunks, loss)
+
+
+@pytest.mark.parametrize("name", ["cuda", "mps", "xpu"])
+def test_an_accelerators_generators_are_rewound_too(name, monkeypatch):
+    generators, draws = [torch.Generator(), torch.Generator()], []
+    module = torch.get_device_module(name)
+    for attribute, stand_in in {
+        "is_initialized" if hasattr(module, "is_initialized") else "is_available": lambda: True,
+        "device_count": lambda: 2,
+        "get_rng_state": lambda index: generators[index].get_state(),
+        "set_rng_state": lambda state, index: generators[index].set_state(state),
+    }.items():
+        monkeypatch.setattr(module, attribute, stand_in)
+
+    def encode(chunk):
+        draws.append([torch.rand((), generator=each).item() for each in generators])
+        return chunk
+
+    cached_backward(encode, torch.ones(2, 1, 1, requires_grad=True), torch.sum)
+    assert draws[0] != draws[1]
+    assert draws[2:] == draws[:2]

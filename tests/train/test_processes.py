@@ -1,6 +1,7 @@
 """Each test starts its ranks once and runs many checks on them, as starting is the slow part."""
 
 import copy
+import functools
 import os
 import signal
 import time
@@ -12,8 +13,17 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fastgssl import info_nce
-from fastgssl.train import Interrupted, TrainingError, cached_backward, process_group
+from fastgssl import DGI, info_nce
+from fastgssl.train import (
+    Interrupted,
+    TrainingError,
+    cached_backward,
+    embed,
+    embedding,
+    finetune,
+    fit,
+    process_group,
+)
 from fastgssl.train.batching import GraphBatches, Source
 from fastgssl.train.recipes import recipe
 from tests.distributed.ranks import run_on_ranks
@@ -158,6 +168,49 @@ def check_resuming(group, folder):
 
 def test_resumes_on_as_many_processes_and_on_another_number(tmp_path):
     run_on_ranks(2, check_resuming, tmp_path)
+
+
+def check_embedding(group):
+    """Of graphs, of a large graph's layers and of its samples, each process takes a share."""
+    embedding.WHOLE_ELEMENTS, embedding.PIECE_ELEMENTS = 1, 200
+    own = type("Own", (DGI,), {"represent": lambda self, batch: batch.encode(self.encoder)})
+    settings = {"epochs": 0, "hidden_channels": 8, "num_layers": 2}
+    for method, data, more in [
+        ("infograph", graph_set(), {"batch_size": 3}),
+        ("dgi", one_graph(), {}),
+        (own, one_graph(), {"fanout": (100, 100), "batch_nodes": 8}),
+    ]:
+        model, calls = fit(method, data, **settings, **more).model, []
+        model.encoder.layers[1].register_forward_hook(lambda *_, calls=calls: calls.append(1))
+        alone, pieces = embed(model, data), len(calls)
+        shared = embed(model, data, group=group)
+        assert pieces // 2 <= len(calls) - pieces <= (pieces + 1) // 2 < pieces
+        if group.rank() == 0:
+            np.testing.assert_allclose(shared, alone, atol=1e-5)
+
+
+def check_labels(group):
+    nodes = one_graph(labels=torch.arange(41) % 2)
+    graphs = graph_set(labels=torch.arange(11) % 2)
+    exactly = {"epochs": 2, "dtype": "float64"}
+    model = train_exactly("dgi").model
+    for run in (
+        functools.partial(finetune, model, nodes, **exactly),
+        functools.partial(fit, "infograph-star", graphs, architecture="gcn", **exactly),
+    ):
+        ours, expected = run(group=group), run()
+        assert_same_training(ours, expected)
+        assert ours.metrics == (expected.metrics if group.rank() == 0 else None)
+
+
+def check_embedding_and_labels(group):
+    check_labels(group)
+    check_embedding(group)
+
+
+@pytest.mark.slow
+def test_processes_share_the_embedding_and_the_training_on_labels():
+    run_on_ranks(2, check_embedding_and_labels)
 
 
 def check_mistakes(group, folder):

@@ -115,3 +115,14 @@ def test_loading_executes_nothing(tmp_path):
     with pytest.raises(TrainingError, match="truncated or damaged"):
         train("dgi", out=tmp_path, resume=True)
     assert not (tmp_path / "executed").exists()
+
+
+def test_many_long_ids_stay_out_of_the_header_which_has_a_limit(tmp_path):
+    ids = [f"{number}{'漢' * 400}" for number in range(500)]
+    ring = "".join(f"{a},{b}\n" for a, b in zip(ids, ids[1:] + ids[:1], strict=True))
+    (tmp_path / "edges.csv").write_text(f"from,to\n{ring}", "utf-8")
+    run = tmp_path / "run"
+    result = train("dgi", tmp_path / "edges.csv", epochs=1, out=run)
+    for name in ("model.safetensors", "checkpoint.safetensors"):
+        assert int.from_bytes((run / name).read_bytes()[:8], "little") < 10_000
+    assert np.array_equal(embed(run, tmp_path / "edges.csv"), result.embeddings)

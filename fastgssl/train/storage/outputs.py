@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,8 @@ LOSS_PICTURE = "loss.png"
 EMBEDDING_PICTURE = "embeddings.png"
 # What describes the embeddings. The metrics, which mark a folder as complete, are removed first.
 RESULTS = (METRICS, IDS, LINKS, TARGETS, PREDICTIONS, LOSS_PICTURE, EMBEDDING_PICTURE)
+# The start of a text that a spreadsheet would run. After a ', it stays text.
+FORMULA = re.compile(r"(?!-\d+(\.\d+)?$)\s*[=+\-@]")
 
 
 def clear_results(folder: Path, *, command: bool = False) -> None:

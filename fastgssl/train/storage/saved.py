@@ -30,6 +30,7 @@ if TYPE_CHECKING:  # the readers import extras
     from fastgssl.train.plan import Plan
 
 _FINGERPRINT_ROWS = 4096
+_FIRST_FORMAT = {"format_version": 1}
 
 
 def load(
@@ -136,7 +137,9 @@ def has_description(model: nn.Module) -> bool:
 def description_of(model: nn.Module) -> dict[str, Any]:
     if not has_description(model):
         raise ValueError("model must come from fit or load; otherwise call model.embed")
-    return vars(model)["_description"]
+    description = vars(model)["_description"]
+    # A model that was pickled whole may carry a description of format version 1.
+    return description if "level" in description else up_to_date(description | _FIRST_FORMAT)
 
 
 def schema_of(description: dict[str, Any]) -> "FeatureSchema":
