@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bench import accuracy, drop_in_table, grace_memory, plots, speed_tables, targets
 from bench.edges.__main__ import write_tables as write_edge_tables
+from bench.gpu import table as gpu_tables
 from bench.markdown import replace_table
 from bench.measured import Measured
 from bench.scaling import tables as scaling_tables
@@ -22,6 +23,7 @@ def write_tables(root: Path) -> None:
     scaling_tables.write(root / "docs/scaling.md", scaling)
     grace_memory.write_table(root)
     write_edge_tables(root)
+    gpu_tables.write_tables(root)
 
 
 if __name__ == "__main__":

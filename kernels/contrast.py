@@ -443,7 +443,9 @@ def _finish_rows(
     for first in range(0, shape.width, shape.features):
         part = features(first, shape.width, shape.features)
         tile = _gradient_of_scaled(side, rows, sizes, positives, part, shape)
-        if form.normalize:
+        if form.normalize and shape.width == 1:
+            tile *= 0.0  # all of it lies along the row, and a subtraction would leave its rounding
+        elif form.normalize:
             tile -= radial * load_rows(side.given, rows, part, shape.width).to(tl.float32)
         store_rows(side.out, rows, part, shape.width, tile * (scale * factor)[:, None])
 

@@ -24,6 +24,7 @@ def install():
     _mend_dot(interpreter)
     _silence_numpy(interpreter)
     _patch_language_once(interpreter)
+    _skip_repeated_work(interpreter)
 
 
 def _widen(bits):
@@ -100,3 +101,25 @@ def _patch_language_once(interpreter):
         return interpreter._LangPatchScope()
 
     interpreter._patch_lang = patch_once
+
+
+def _skip_repeated_work(interpreter):
+    """Each operation builds its types anew, and an overflow test that only debugging reads."""
+    tl = interpreter.tl
+    tl.semantic.TritonSemantic.binary_op_sanitize_overflow_impl = lambda *_: None
+    build_type, build_tensor, types, tensors = tl.block_type.__init__, tl.tensor.__init__, {}, {}
+
+    def new_type(self, element_ty, shape):
+        key = element_ty.name, *[getattr(size, "value", size) for size in shape]
+        if key not in types:
+            build_type(self, element_ty, shape)
+            types[key] = vars(self).copy()
+        vars(self).update(types[key])
+
+    def new_tensor(self, handle, type):
+        if type.name not in tensors:
+            build_tensor(self, None, type)
+            tensors[type.name] = vars(self).copy()
+        vars(self).update(tensors[type.name], handle=handle)
+
+    tl.block_type.__init__, tl.tensor.__init__ = new_type, new_tensor

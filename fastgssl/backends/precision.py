@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+WITHOUT_FLOAT64 = {"mps"}
+
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     """The dtype of sums, losses and unrounded gradients for inputs of `dtype`."""
@@ -11,7 +13,7 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
 
 def widest(device: torch.device) -> torch.dtype:
     """The dtype of sums that are later subtracted from each other."""
-    return torch.float32 if device.type == "mps" else torch.float64
+    return torch.float32 if device.type in WITHOUT_FLOAT64 else torch.float64
 
 
 def index_dtype(count: int) -> torch.dtype:

@@ -78,6 +78,21 @@ def test_memory_of_knn_is_linear(backend, device):
     assert_within_the_rule(lambda: [fastgssl.knn_graph(x, 5)], {"x": x}, device)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("_many_threads")
+def test_one_large_graph_does_not_pad_the_neighbours_of_many_small_ones(backend, device):
+    batch = torch.cat((torch.zeros(1000).long(), torch.arange(1, 30_001).repeat_interleave(5)))
+    x = torch.randn(len(batch), 2)
+    assert_within_the_rule(lambda: [fastgssl.knn_graph(x, 100, batch)], {"x": x}, device)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("_many_threads")
+def test_an_mmd_matrix_of_many_small_sets_needs_little_beyond_itself(backend, device):
+    sets = torch.randn(2500, 2, 4)
+    assert_within_the_rule(lambda: [fastgssl.mmd_matrix(sets)], {"sets": sets}, device)
+
+
 @on("cpp")
 @pytest.mark.usefixtures("_many_threads")
 def test_memory_does_not_grow_with_threads_times_rows(backend, device):

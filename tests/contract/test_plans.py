@@ -1,5 +1,6 @@
 """Every plan gives every pairwise op's values, and the budget chooses among them."""
 
+import itertools
 import threading
 
 import pytest
@@ -29,13 +30,23 @@ def plans_of(case):
 PLANNED = [(case, plan) for case in CASES for plan in plans_of(case)]
 
 
-@on("torch", "cpp", "triton")
-@pytest.mark.parametrize(("case", "plan"), PLANNED, ids=str)
+def runs():
+    """The interpreter is slow. Unless --large, it takes every second plan of a softmax loss."""
+    for (case, plan), backend in itertools.product(PLANNED, ("torch", "cpp", "triton")):
+        spared = backend == "triton" and case.op in SOFTMAX and turn_of(case, plan) % 2
+        yield pytest.param(case, plan, backend, marks=[pytest.mark.large] if spared else [])
+
+
+def turn_of(case, plan):
+    return CASES.index(case) + PLANS.index(plan)
+
+
+@pytest.mark.parametrize(("case", "plan", "backend"), list(runs()), ids=str, indirect=["backend"])
 @pytest.mark.usefixtures("_poisoned_outputs")
 def test_each_plan_matches_the_reference(case, plan, backend, brief, request):
     """The dtypes take turns, so that each meets each plan in several cases."""
     size = (37, 21, 9) if brief else (421, 270, 9)
-    turn = DTYPES[(CASES.index(case) + PLANS.index(plan)) % len(DTYPES)]
+    turn = DTYPES[turn_of(case, plan) % len(DTYPES)]
     for dtype in DTYPES if request.config.getoption("large") else [turn]:
         with force_plan(plan):
             assert_matches(case.ours, case.reference, **case.arguments(*size, dtype=dtype))

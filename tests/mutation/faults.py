@@ -73,8 +73,11 @@ TRITON = [
           "tl.maximum(largest, tl.max(tl.abs(values), 1))", "tl.maximum(largest, 128.0)",
           "scale pair_weights"),
     Fault("unmasked diagonal in backward", "kernels/pairwise.py",
-          "gradient, tl.where(_kept(tile, sides), terms, 0.0)",
-          "gradient, tl.where(tile.columns.mask[None, :], terms, 0.0)", "values info_nce"),
+          "slopes = tl.where(counted_pairs(tile, sides), terms, 0.0)",
+          "slopes = tl.where(tile.columns.mask[None, :], terms, 0.0)", "values info_nce"),
+    Fault("a later strip restarts its rows' sums", "kernels/loss_strips.py",
+          "_add_to(of_rows.totals, slots, left > 0,", "_add_to(of_rows.totals, slots, left < 0,",
+          "plans info_nce strips"),
     Fault("sum does not follow the running maximum", "kernels/pairwise.py",
           "tl.fma(state[1], factor, tl.sum(terms, 1))", "state[1] + tl.sum(terms, 1)",
           "values bank_info_nce"),
@@ -97,8 +100,9 @@ TRITON = [
 ]
 
 AUTOGRAD = [
-    Fault("transposed gradient", "fastgssl/ops/distances.py",
-          "(upstream + upstream.T) / 2", "upstream.T.contiguous()", "values mmd_matrix"),
+    Fault("transposed gradient", "fastgssl/ops/point_kernels.py",
+          "weights + upstream[columns, rows].T", "2 * upstream[columns, rows].T",
+          "values mmd_matrix"),
     Fault("temperature's gradient misses a factor", "fastgssl/ops/logsumexp.py",
           "sides * peak", "2 * peak", "values learnt"),
     Fault("gradient ignores the normalisation", "fastgssl/ops/logsumexp.py",

@@ -18,15 +18,17 @@ def choose(problem: Problem, spare: int) -> Plan:
     working = 2 * size + 1
     pairs = problem.rows * ((problem.columns + _PADDING - 1) // _PADDING * _PADDING)
     strip = max(_LEAST_STRIP, min(_STRIP, spare // working))
+    # Narrow rows take little time a pair, so a backend without tiles needs larger strips.
+    tiles = Plan(True, max(_LEAST_STRIP, min(2 * _STRIP, spare // working)))
     if problem.step not in SOFTMAX_STEPS:
-        return Plan(narrow, strip)
+        return tiles if narrow else Plan(False, strip)
     if pairs * (size + working) <= spare:
         return Plan(False, max(pairs, 1), "pairs", pairs * size)
     room = max(0, spare - strip * working)
     if pairs * size <= room:
         return Plan(False, strip, "pairs", pairs * size)
     if narrow:
-        return Plan(True, strip)
+        return tiles
     gradients = problem.input_elements * size
     by_rows = problem.step == "row_softmax" and problem.dtype != torch.float16
     if by_rows and strip >= _LEAST_ROWS * problem.columns:

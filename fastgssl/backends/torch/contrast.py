@@ -246,7 +246,9 @@ def _finish(
         part, scale = gradient[own], scales[own]
         if logits.normalize or needs & 4:
             along = (part * side.rows).sum(1).mul_(scale)
-        if logits.normalize:
+        if logits.normalize and part.shape[1] == 1:
+            part.mul_(0)  # all of it lies along the row, and a subtraction would leave its rounding
+        elif logits.normalize:
             part.addcmul_(side.rows, (along * scale).div_(unit * unit)[:, None], value=-1)
         if needs & (place + 1):
             results[place] = (part * (scale * factor)[:, None]).to(side.rows.dtype)

@@ -29,8 +29,9 @@ def softplus_rows(
         logits.scatter_(1, own, -math.inf)
         sums[0, rows] = negative_weight[rows] * softplus(logits).sum(1)
         sums[0, rows] += positive_weight[rows] * softplus(flipped[:, 0])
+        slopes = logits
         if need_x or need_y or scaling is not None:
-            slopes = logits.sigmoid_().mul_(negative_weight[rows, None])
+            slopes.sigmoid_().mul_(negative_weight[rows, None])
             slopes.scatter_(1, own, -positive_weight[rows, None] * flipped.sigmoid())
         if scaling is not None:
             sums[1, rows], sums[2, rows] = slopes.sum(1), scores.mul_(slopes).sum(1)
@@ -38,4 +39,5 @@ def softplus_rows(
             x_grad[rows] = product(slopes, y)
         if need_y:
             y_grad.addmm_(slopes.T, x[rows])
+        del scores, logits, slopes  # before the next strip's are made
     return sums, x_grad, y_grad
