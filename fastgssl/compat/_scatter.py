@@ -104,9 +104,14 @@ def group_sizes(index: Tensor, axis: int, size: int, like: Tensor) -> Tensor:
     return sizes.scatter_add_(axis, index, torch.ones_like(index))
 
 
-def divided(totals: Tensor, sizes: Tensor) -> Tensor:
-    rounding = None if totals.is_floating_point() or totals.is_complex() else "floor"
-    return totals.div(sizes.clamp(min=1), rounding_mode=rounding).to(totals.dtype)
+def divided(totals: Tensor, sizes: Tensor, rounding: str = "trunc") -> Tensor:
+    """The means. Of the peers' means of integers, only `scatter`'s is rounded down."""
+    mode = rounding if is_integral(totals) else None
+    return totals.div(sizes.clamp(min=1), rounding_mode=mode).to(totals.dtype)
+
+
+def is_integral(x: Tensor) -> bool:
+    return not (x.is_floating_point() or x.is_complex())
 
 
 def _add_slices(src: Tensor, index: Tensor, axis: int, size: int, reduce: str) -> Tensor:

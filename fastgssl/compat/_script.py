@@ -1,9 +1,11 @@
-"""Lets TorchScript call a drop-in's Python code, which it cannot compile."""
+"""Lets TorchScript and `torch.fx` call a drop-in's Python code, which they cannot follow."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
+from torch.fx import Proxy
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,6 +22,13 @@ def script_op(schema: str) -> Callable[[F], F]:
     def register(function: F) -> F:
         name = _library.define(schema, alias_analysis="CONSERVATIVE")  # some write to `out`
         _library.impl(name, function, "CompositeImplicitAutograd")
-        return function
+        op = getattr(torch.ops.fastgssl_compat, name)
+
+        @functools.wraps(function)
+        def call(first: Any, second: Any, *others: Any) -> Any:
+            symbolic = isinstance(first, Proxy) or isinstance(second, Proxy)
+            return (op if symbolic else function)(first, second, *others)
+
+        return cast(F, call)
 
     return register

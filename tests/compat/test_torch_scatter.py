@@ -73,6 +73,16 @@ def test_integers(oracle, reduce):
         torch.testing.assert_close(call(torch_scatter), call(oracle), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("module", ["ours", "peer"])
+def test_only_scatter_rounds_a_mean_of_integers_down(module):
+    functions = torch_scatter if module == "ours" else peer("torch_scatter")
+    src, index = torch.tensor([-4, -3, 4, 3]), torch.tensor([0, 0, 1, 1])
+    assert functions.scatter_mean(src, index).tolist() == [-4, 3]
+    assert functions.segment_mean_coo(src, index).tolist() == [-3, 3]
+    assert functions.segment_mean_coo(src, index, src.new_zeros(2)).tolist() == [-3, 3]
+    assert functions.segment_mean_csr(src, torch.tensor([0, 2, 4])).tolist() == [-3, 3]
+
+
 @pytest.mark.parametrize("reduce", ["min", "max"])
 def test_the_first_of_tied_elements_takes_the_gradient(oracle, reduce):
     src, index = torch.ones(6, 2, requires_grad=True), torch.tensor([1, 0, 1, 0, 0, 1])
@@ -300,6 +310,14 @@ def test_a_scripted_function_saves_loads_and_trains(name):
         value = result[0] if isinstance(result, tuple) else result
         results.append((result, torch.autograd.grad(value.sin().sum(), src)))
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", torch_scatter.__all__)
+def test_symbolic_tracing(name):
+    function = getattr(torch_scatter, name)
+    traced = torch.fx.symbolic_trace(lambda src, index: function(src, index))
+    src, index = source(3), torch.tensor([0, 2, 2, 3] if "csr" in name else [0, 0, 2])
+    torch.testing.assert_close(traced(src, index), function(src, index), rtol=0, atol=0)
 
 
 def test_the_submodules_have_the_peers_names():

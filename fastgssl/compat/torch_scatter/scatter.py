@@ -7,6 +7,7 @@ from fastgssl.compat._scatter import (
     divided,
     extreme_positions,
     group_sizes,
+    is_integral,
     reduce_groups,
     take,
     widened,
@@ -157,10 +158,26 @@ def _scatter(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, reduce: str
 ) -> Tensor:
     checks.option("reduce", reduce, (*REDUCES, "mul"))
+    return _reduce(src, index, dim, out, dim_size, reduce, rounding="floor")
+
+
+def _reduce(
+    src: Tensor,
+    index: Tensor,
+    dim: int,
+    out: Tensor | None,
+    dim_size: int | None,
+    reduce: str,
+    *,
+    rounding: str,
+) -> Tensor:
+    """`rounding` applies to a mean of integers."""
     if out is not None and reduce in ("min", "max"):
         return _scatter_extremes(src, index, dim, out, dim_size, reduce == "max")[0]
     reduce = "sum" if reduce == "add" else reduce
     index, axis, size = groups_of(src, index, dim, out, dim_size)
+    if out is None and reduce == "mean" and is_integral(src):
+        out = src.new_zeros(*src.shape[:axis], size, *src.shape[axis + 1 :])
     if out is None:
         return reduce_groups(src, index, axis, size, reduce, "index")
     # Only the final value need fit the dtype of `out`.
@@ -168,7 +185,7 @@ def _scatter(
         widened(src), index, axis, size, "mul" if reduce == "mul" else "sum", "index"
     )
     if reduce == "mean":
-        return out.copy_(divided(out + partial, group_sizes(index, axis, size, src)))
+        return out.copy_(divided(out + partial, group_sizes(index, axis, size, src), rounding))
     return out.mul_(partial) if reduce == "mul" else out.add_(partial)
 
 

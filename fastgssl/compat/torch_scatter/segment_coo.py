@@ -6,8 +6,9 @@ from torch import Tensor
 from fastgssl.backends.primitives.bounds import check_range
 from fastgssl.compat._scatter import name_bad_index, per_element, widened
 from fastgssl.compat._script import script_op
-from fastgssl.compat.torch_scatter._arguments import aligned, leading, written
-from fastgssl.compat.torch_scatter.scatter import _extremes, scatter
+from fastgssl.compat.torch_scatter._arguments import REDUCES, aligned, leading, written
+from fastgssl.compat.torch_scatter.scatter import _extremes, _reduce
+from fastgssl.ops import checks
 from fastgssl.ops.autograd import needs_grad
 
 __all__ = [
@@ -35,9 +36,9 @@ def segment_coo(
     >>> segment_coo(torch.tensor([1.0, 3.0, 5.0]), torch.tensor([0, 0, 2]), reduce="mean")
     tensor([2., 0., 5.])
     """
-    if reduce not in ["sum", "add", "mean", "min", "max"]:
-        raise ValueError(f"reduce must be sum, add, mean, min or max, got {reduce}")
-    return scatter(src, index, index.dim() - 1, out, dim_size, reduce)
+    if torch.jit.is_scripting():
+        return torch.ops.fastgssl_compat.segment_coo(src, index, out, dim_size, reduce)
+    return _segment_coo(src, index, out, dim_size, reduce)
 
 
 def segment_sum_coo(
@@ -108,6 +109,16 @@ def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
     if torch.jit.is_scripting():
         return torch.ops.fastgssl_compat.gather_coo(src, index, out)
     return _gather_coo(src, index, out)
+
+
+@script_op(
+    "segment_coo(Tensor src, Tensor index, Tensor? out, int? dim_size, str reduce) -> Tensor"
+)
+def _segment_coo(
+    src: Tensor, index: Tensor, out: Tensor | None, dim_size: int | None, reduce: str
+) -> Tensor:
+    checks.option("reduce", reduce, REDUCES)
+    return _reduce(src, index, index.dim() - 1, out, dim_size, reduce, rounding="trunc")
 
 
 @script_op("gather_coo(Tensor src, Tensor index, Tensor? out) -> Tensor")
