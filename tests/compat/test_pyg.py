@@ -155,6 +155,8 @@ class TestGCNConv:
         layer(x, edge_index.clone()).sum().backward()
         with pytest.raises(ValueError, match=r"x has 7 nodes.*cached=True.*of 20 nodes"):
             layer(x[:7], edge_index[:, :0])
+        with pytest.raises(ValueError, match=r"on meta.*cached=True.*on cpu"):
+            layer(x.to("meta"), edge_index.to("meta"))
         layer.reset_parameters()
         fresh = pyg.GCNConv(4, 3)
         fresh.load_state_dict(layer.state_dict())

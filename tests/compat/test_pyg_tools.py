@@ -75,6 +75,14 @@ def test_to_hetero_sums_over_edge_types(theirs, x, fused):
     assert len(fused) == 4
 
 
+def test_pooling_under_symbolic_tracing(x):
+    def pooled(x, batch):
+        return pyg.global_add_pool(x, batch) * pyg.global_max_pool(x, None)
+
+    batch = torch.arange(6) // 4
+    assert torch.equal(torch.fx.symbolic_trace(pooled)(x, batch), pooled(x, batch))
+
+
 class OneLayer(nn.Module):
     def __init__(self, layer):
         super().__init__()
@@ -197,6 +205,7 @@ class Pooled(nn.Module):
 def test_torchscript(x, fused):
     model, arguments = Pooled(), (x, EDGES, torch.arange(6) // 4)
     expected = model(*arguments)
+    assert not pyg.GCNConv.__annotations__  # asking leaves an empty one, which hides its bases'
     assert_close(torch.jit.script(model)(*arguments), expected)
     model(*arguments)
     assert len(fused) == 6  # scripting left the model itself as it was

@@ -70,15 +70,16 @@ class GCNConv(GCNBase):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         graph = state.pop("_cached_graph", None)  # where version 0.1.0 kept it
-        stored = None if graph is None else (graph.edge_index, graph.edge_weight.float())
-        super().__setstate__({"_cached_edge_index": stored, "_cached_adj_t": None} | state)
+        super().__setstate__({"_cached_edge_index": None, "_cached_adj_t": None} | state)
+        if graph is not None:
+            self._keep(graph, graph)
 
     def reset_parameters(self) -> None:
         """Draw new weights, and forget a cached graph."""
         super().reset_parameters()
         self._kept = None
 
-    def jittable(self) -> Self:
+    def jittable(self, typing: str | None = None) -> Self:
         """Does nothing, as in PyG. Older scripts call it."""
         return self
 
@@ -99,18 +100,17 @@ class GCNConv(GCNBase):
                 graph = _graph(self, adjacency, edge_weight, adjacency._structure.shape)
                 adjacency, edge_weight = graph.edge_index, graph.edge_weight
             return self._forward_by_messages(x, adjacency, edge_weight)
-        count = _count(self, x)
         if self.normalize:
-            graph = self._cached_or_normalized(plain(adjacency), edge_weight, count)
+            graph = self._cached_or_normalized(x, plain(adjacency), edge_weight)
         else:
+            count = _count(self, x)
             graph = _graph(self, adjacency, edge_weight, (count, count))
         out = _aggregate(self, graph, self.lin(x))
         return out if self.bias is None else out + self.bias
 
-    def _cached_or_normalized(
-        self, adjacency: Any, edge_weight: Tensor | None, count: int
-    ) -> Graph:
+    def _cached_or_normalized(self, x: Tensor, adjacency: Any, edge_weight: Tensor | None) -> Graph:
         """PyG's attributes say what is cached, so that scripts and PyG's own code can set them."""
+        count = _count(self, x)
         if isinstance(adjacency, Tensor | Graph):
             stored = self._cached_edge_index
         else:
@@ -125,10 +125,11 @@ class GCNConv(GCNBase):
             kept = _Kept(stored, _graph(self, stored[0], stored[1], (count, count)), None)
             if worth_keeping(kept.graph._structure.ends):
                 self._kept = kept
-        if kept.graph.num_nodes != count:
+        if kept.graph.num_nodes != count or kept.graph.device != x.device:
             raise ValueError(
-                f"x has {count} nodes, and this GCNConv, made with cached=True, keeps its first "
-                f"graph, of {kept.graph.num_nodes} nodes: {_FORGET}"
+                f"x has {count} nodes on {x.device}, and this GCNConv, made with cached=True, "
+                f"keeps its first graph, of {kept.graph.num_nodes} nodes on {kept.graph.device}: "
+                f"{_FORGET}"
             )
         if _differs(adjacency, kept.given):
             problem = "this GCNConv, made with cached=True, keeps its first graph"
@@ -193,7 +194,7 @@ class GINConv(GINBase):
         """Draw new weights for `nn`, and set `eps` to its first value."""
         super().reset_parameters()
 
-    def jittable(self) -> Self:
+    def jittable(self, typing: str | None = None) -> Self:
         """Does nothing, as in PyG. Older scripts call it."""
         return self
 

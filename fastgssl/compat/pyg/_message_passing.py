@@ -70,6 +70,7 @@ class _SteppingAside(pyg.MessagePassing):
 class GCNBase(_SteppingAside, pyg.GCNConv):
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
     _forward_by_messages = _renamed(pyg.GCNConv.forward)
+    __annotations__ = dict(pyg.GCNConv.__annotations__)  # TorchScript reads one base's, not all
 
 
 class GINBase(_SteppingAside, pyg.GINConv):
