@@ -12,7 +12,7 @@ PEER_WHEELS ?= .wheels/torch-$$($(PYTHON) -c "import torch; print(torch.__versio
 QUICK_PEERS := $(VENV)/quick-peers
 COMPILED_PEERS := torch-scatter==2.1.2 torch-sparse==0.6.18
 
-.PHONY: test-peers test-peer-suites compiled-peers compare-with-peers
+.PHONY: test-peers test-peer-suites test-pyg-sweep compiled-peers compare-with-peers
 
 test: $(QUICK_PEERS)
 
@@ -21,10 +21,14 @@ $(QUICK_PEERS): tests/compat/peers.txt | $(READY)
 	touch $@
 
 test-peers: ## Compare the drop-ins with every real peer, torch-scatter and torch-sparse included
-	$(MAKE) --keep-going VENV=$(PEER_VENV) compare-with-peers test-peer-suites
+	$(MAKE) --keep-going VENV=$(PEER_VENV) compare-with-peers test-peer-suites test-pyg-sweep
 
 test-peer-suites: $(READY) ## Run torch-scatter's and PyG's own tests on the drop-ins; compiles no peer
 	$(PYTHON) -m tests.compat.peer_suites $(SUITES) -- $(PYTEST_ARGS)
+
+test-pyg-sweep: $(READY) ## Compare the drop-in layers with PyG's inside its explainers and models
+	$(PIP) install --no-deps captum==0.9.0
+	FASTGSSL_REQUIRE_PEERS=1 $(PYTHON) -m pytest --large tests/compat/test_pyg_sweep.py $(PYTEST_ARGS)
 
 compiled-peers: $(READY)
 	mkdir -p "$(PEER_WHEELS)"

@@ -38,7 +38,8 @@ def with_our_layers(text):
     """Follow each import of a name that has a drop-in with the import of that drop-in."""
     lines = text.splitlines()
     for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("torch_geometric"):
+        # GraphGym has layers of its own under the same names.
+        if isinstance(node, ast.ImportFrom) and str(node.module).startswith("torch_geometric.nn"):
             names = [ast.unparse(name) for name in node.names if name.name in pyg.__all__]
             if names:
                 ours = f"from fastgssl.compat.pyg import {', '.join(names)}"
