@@ -120,6 +120,10 @@ def scatter(name: str) -> Setup:
     return lambda m, x, batch, graphs: call(getattr(m, name), x, batch, 0, dim_size=graphs)
 
 
+def maxima(m: Any, x: Tensor, batch: Tensor, graphs: int) -> Callable[[], Tensor]:
+    return lambda: m.scatter_max(x, batch, 0, dim_size=graphs)[0]
+
+
 def segments(m: Any, x: Tensor, batch: Tensor, graphs: int) -> Callable[[], Tensor]:
     return call(m.segment_csr, x, torch.searchsorted(batch, torch.arange(graphs + 1)))
 
@@ -128,6 +132,7 @@ for word, reduce in (("add", "sum"), ("mean", "mean"), ("max", "max")):
     add_pooling(f"global_{word}_pool", reduce, pool(f"global_{word}_pool"), *PYG)
 for name, reduce in (("scatter_add", "sum"), ("scatter_mean", "mean")):
     add_pooling(name, reduce, scatter(name), "torch_scatter", "torch_scatter")
+add_pooling("scatter_max", "max", maxima, "torch_scatter", "torch_scatter")
 add_pooling("segment_csr", "sum", segments, "torch_scatter", "torch_scatter")
 
 

@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastgssl.backends.primitives.spmm import spmm_extreme
+from fastgssl.backends.primitives.spmm import spmm, spmm_extreme
 from fastgssl.backends.torch_internals import assert_async, tangents_possible
 from fastgssl.compat._axes import along
 from fastgssl.compat._scatter import extreme_positions, is_cheap, reduce_groups
 from fastgssl.nn._reuse import reuse
 from fastgssl.ops.structure import readable
+
+_FEW = 2**14  # elements, below which torch's scalar loop ends before our kernel has started
 
 
 def reduce_segments(src: Tensor, indptr: Tensor, reduce: str) -> Tensor:
@@ -55,12 +57,16 @@ def segment_numbers(indptr: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 class _Sums(torch.autograd.Function):
-    """`torch.segment_reduce`, on ranges with no gap, with a backward that can be differentiated."""
+    """Sums or means of ranges with no gap, with a backward that can be differentiated."""
 
     @staticmethod
     def forward(ctx: Any, src: Tensor, indptr: Tensor, reduce: str) -> Tensor:
         ctx.sizes, ctx.reduce, ctx.length = indptr.diff(), reduce, src.shape[0]
-        return torch.segment_reduce(src, reduce, offsets=indptr, initial=0)
+        if src.numel() < _FEW or src.dim() == 1:
+            return torch.segment_reduce(src, reduce, offsets=indptr, initial=0)
+        offsets, mean = indptr.long().contiguous(), reduce == "mean"
+        rows = torch.arange(len(src), device=src.device)
+        return along(0, src, lambda x: spmm("auto", x, offsets, rows, None, mean, None, None))
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:

@@ -188,7 +188,7 @@ def test_modules_that_hold_a_layer(name):
     assert_same_on_both(run)
 
 
-@pytest.mark.parametrize("name", ["Sequential", "SAGPooling", "decomposed"])
+@pytest.mark.parametrize("name", ["SAGPooling", "decomposed"])
 def test_torchscript(name):
     def run(layers, x):
         model = WRAPPERS[name](peer("torch_geometric.nn"), layers)

@@ -140,6 +140,16 @@ def test_segment_csr(oracle, shape, indptr, reduce):
     assert_matches(torch_scatter.segment_csr, oracle.segment_csr, src, indptr, reduce=reduce)
 
 
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_wide_segments_under_a_strided_indptr(reduce):
+    src, index = source(64, 2, 256)[..., ::2], torch.arange(64) // 40 * 2
+    indptr = torch.tensor([0, 9, 40, 9, 40, 9, 64])
+    theirs = lambda src, _: torch_scatter.scatter(src, index, 0, reduce=reduce)  # noqa: E731
+    ours = functools.partial(torch_scatter.segment_csr, reduce=reduce)
+    for offsets in (indptr[::2], indptr.int()[::2]):
+        assert_matches(ours, theirs, src.detach().requires_grad_(), offsets)
+
+
 def test_segment_csr_overwrites_out():
     out = torch.full((2,), 9.0)
     assert torch_scatter.segment_csr(torch.ones(3), torch.tensor([0, 3, 3]), out) is out
