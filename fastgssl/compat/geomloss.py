@@ -7,6 +7,7 @@ from torch.utils.checkpoint import checkpoint
 from fastgssl.backends.precision import accumulator, product, widest
 from fastgssl.compat._refusals import require_choice, unsupported
 from fastgssl.ops import checks, distances
+from fastgssl.ops.point_kernels import kernel_for, sums
 
 __all__ = ["SamplesLoss"]
 
@@ -92,10 +93,10 @@ class SamplesLoss(nn.Module):
 
 def _uniform(xs: Tensor, ys: Tensor, name: str, blur: float) -> Tensor:
     """The biased `mmd` of xs[b] and ys[b], for the whole batch at once."""
-    kernel = distances._kernel(name, blur, xs, ys)
+    kernel = kernel_for(name, blur, xs, ys)
     xs, ys = kernel.summand(xs), kernel.summand(ys)
     within = distances._mean_within(xs, kernel, False) + distances._mean_within(ys, kernel, False)
-    between = distances._sums(xs, ys, kernel) / (xs.shape[1] * ys.shape[1])
+    between = sums(xs, ys, kernel) / (xs.shape[1] * ys.shape[1])
     return (within - 2 * between).to(xs.dtype)
 
 
@@ -112,8 +113,8 @@ def _squared_norm(weights: Tensor, points: Tensor, kernel: str, blur: float) -> 
 
     def strip(weights: Tensor, points: Tensor, rows: int) -> Tensor:
         matrix = distances.kernel_matrix(points[:rows], points, kernel=kernel, bandwidth=blur)
-        sums = product(matrix, torch.cat((weights[:rows], 2 * weights[rows:])))
-        return (weights[:rows] * sums).sum(dtype=widest(points.device))
+        totals = product(matrix, torch.cat((weights[:rows], 2 * weights[rows:])))
+        return (weights[:rows] * totals).sum(dtype=widest(points.device))
 
     count = points.shape[0]
     if count * count <= _STRIP_PAIRS:

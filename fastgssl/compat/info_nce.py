@@ -10,6 +10,7 @@ from fastgssl.compat._in_batch import in_batch_loss
 from fastgssl.ops import checks
 from fastgssl.ops.autograd import needs_grad, reduced
 from fastgssl.ops.bank import bank_info_nce
+from fastgssl.ops.derivatives import needs_formula
 from fastgssl.ops.logsumexp import pairwise_logsumexp
 from fastgssl.ops.unit_rows import unit_rows
 
@@ -62,7 +63,8 @@ def info_nce(
     checks.floats("negative_keys", negative_keys, *[count] * paired, "M", width, like=query)
     checks.option("reduction", reduction, checks.REDUCTIONS)
     dtype = accumulator(torch.promote_types(query.dtype, negative_keys.dtype))
-    if not paired and negative_keys.shape[0] > 0 and not needs_grad(negative_keys):
+    constant = not (needs_grad(negative_keys) or needs_formula(negative_keys))
+    if not paired and negative_keys.shape[0] > 0 and constant:
         bank = unit_rows(negative_keys.detach().to(dtype))
         return bank_info_nce(
             query, positive_key, bank, temperature=temperature, reduction=reduction
