@@ -70,7 +70,8 @@ def step_case(
 
     def inputs(shape: Shape) -> Inputs:
         data = dataset(folder)
-        settled = make_plan(method, data, {"hidden_channels": shape.d}, None, None).recipe
+        papers = {"readout": "sum"} if method == "infograph" else {}  # as the peers compute it
+        settled = make_plan(method, data, {"hidden_channels": shape.d, **papers}, None, None).recipe
         sizes = {"num_nodes": data.num_nodes}
         model = settled.build(data.num_features, sizes).to(shape.dtype)
         x = compact(data.x) if data.batch is None else data.x.to_dense()

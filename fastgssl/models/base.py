@@ -42,7 +42,8 @@ class Method(nn.Module):
       itself. Without it, the trainer gives `loss` the rows of all.
 
     Attributes:
-        defaults: Training settings that differ from the usual ones, such as `epochs`.
+        defaults: Training settings that differ from the usual ones, such as `epochs`. It may
+            also give `fit` another default for a keyword of the constructor, in this class alone.
         count_scaling: What `scaling="auto"` does with indicators and sparse counts.
         needs_features: If False, the features are the sparse identity, lined up by node id.
         uses_edge_weight, uses_edge_attr: If False, a run on such data says that they are unused.

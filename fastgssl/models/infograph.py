@@ -16,7 +16,7 @@ from fastgssl.ops.aggregation import REDUCES
 from fastgssl.ops.discriminators import local_global_loss
 
 Average = Annotated[str, "Weigh every node or every graph equally: node or graph."]
-Pooling = Annotated[Readout, "How a graph's nodes are pooled: sum, mean, max or min."]
+Pooling = Annotated[Readout, "How a graph's nodes are pooled: log, sum, mean, max or min."]
 
 
 @register("infograph")
@@ -28,7 +28,9 @@ class InfoGraph(GraphMethod):
             module, which returns `hidden_channels` in all.
         average: "node" weighs nodes equally, as the authors' code does; "graph" is the paper's.
         readout: "sum", "mean", "max" or "min", or a function or module of (patches, batch). One
-            that changes the width, as Set2Set does, says so in its `out_channels`.
+            that changes the width, as Set2Set does, says so in its `out_channels`. "log", which
+            `fit` defaults to, embeds a graph as asinh of the sum. Its loss takes the mean and
+            divides scores by the root of the width, so that graphs' sizes swamp neither.
         edge_channels: The width of `edge_attr`, which "gin" then takes.
         scaling: Of the features: "none", "l1", "l2" or "standard".
         group: The processes that each hold a part of the batch.
@@ -40,7 +42,7 @@ class InfoGraph(GraphMethod):
     torch.Size([2, 48])
     """
 
-    defaults = {"epochs": 10, "batch_size": 128}
+    defaults = {"epochs": 10, "batch_size": 32, "readout": "log"}
 
     def __init__(
         self,
@@ -68,7 +70,8 @@ class InfoGraph(GraphMethod):
 
     def views(self, batch: Batch) -> Views:
         sizes, patches = batch.graph_sizes(), batch.encode(self.encoder)
-        return self.local_head(batch.grouped(patches)), batch.pool(patches, self.readout), sizes
+        summaries = batch.pool(patches, "mean" if self.readout == "log" else self.readout)
+        return self.local_head(batch.grouped(patches)), summaries, sizes
 
     def loss(self, patches: Tensor, summaries: Tensor, sizes: Tensor) -> Tensor:
         if len(sizes) == 1 and self.group is None:
@@ -77,19 +80,24 @@ class InfoGraph(GraphMethod):
                 "others; give the loader drop_last=True, or skip such a batch"
             )
         owners = torch.repeat_interleave(sizes, output_size=len(patches))
-        return local_global_loss(
-            patches, self.global_head(summaries), owners, average=self.average, group=self.group
-        )
+        summaries = self.global_head(summaries)
+        if self.readout == "log":
+            summaries = summaries * summaries.shape[1] ** -0.5
+        return local_global_loss(patches, summaries, owners, average=self.average, group=self.group)
 
     def represent(self, batch: Batch) -> Tensor:
-        return batch.pool(batch.encode(self.encoder), self.readout)
+        return pooled(batch, batch.encode(self.encoder), self.readout)
 
     def _migrate(self) -> None:
         super()._migrate()
         self.readout = "sum"
 
 
+def pooled(batch: Batch, patches: Tensor, readout: Readout) -> Tensor:
+    return batch.pool(patches).asinh() if readout == "log" else batch.pool(patches, readout)
+
+
 def pooled_width(readout: Readout, width: int) -> int:
     if not callable(readout):
-        checks.option("readout", readout, REDUCES)
+        checks.option("readout", readout, ("log", *REDUCES))
     return getattr(readout, "out_channels", width) if isinstance(readout, nn.Module) else width

@@ -10,7 +10,7 @@ from torch.distributed import ProcessGroup
 from fastgssl.models._targets import Targets
 from fastgssl.models.base import Architecture, Depth, GraphMethod, Views, Width, check_weight
 from fastgssl.models.batch import Batch
-from fastgssl.models.infograph import Average, InfoGraph, Pooling, pooled_width
+from fastgssl.models.infograph import Average, InfoGraph, Pooling, pooled, pooled_width
 from fastgssl.models.registry import register
 from fastgssl.nn.encoders import build_encoder
 from fastgssl.nn.heads import ShortcutHead, mlp
@@ -94,7 +94,7 @@ class InfoGraphStar(GraphMethod):
         return supervised + unsupervised + self.agreement_weight * agreement
 
     def represent(self, batch: Batch) -> Tensor:
-        return batch.pool(batch.encode(self.encoder), self.readout)
+        return pooled(batch, batch.encode(self.encoder), self.readout)
 
     def predict(self, *arguments: Any, **extras: Any) -> Tensor:
         """[G, num_targets] logits or values, for the arguments of `embed`."""

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from torch import nn
+
 from fastgssl.models import registry
 from fastgssl.train import footprint
 from fastgssl.train.recipes import Recipe, recipe, settings_of, split_settings
@@ -11,9 +13,10 @@ if TYPE_CHECKING:  # the readers import extras
 
 FOR_GRAPHS, FOR_EDGES, FOR_FEATURES, FOR_SAMPLES = "infograph", "walk", "dgi", "dgi"
 CHOICES = (FOR_FEATURES, FOR_SAMPLES, FOR_GRAPHS, FOR_EDGES)
+WIDER = {"hidden_channels": 64, "num_layers": 4}  # for a set of graphs
 RULE = (
-    f"A set of graphs gets {FOR_GRAPHS}. One graph gets {FOR_FEATURES} if it has features, and "
-    f"{FOR_EDGES} if not. A graph too large for one batch gets {FOR_SAMPLES} on samples."
+    f"A set of graphs gets a wide {FOR_GRAPHS}. One graph gets {FOR_FEATURES} if it has features, "
+    f"and {FOR_EDGES} if not. A graph too large for one batch gets {FOR_SAMPLES} on samples."
 )
 # On a CPU, larger steps also take too long, however much memory there is.
 _LARGEST_CPU_STEP = 2 * 10**9
@@ -37,7 +40,8 @@ def choose(dataset: "Dataset", given: dict[str, Any], earlier: dict[str, Any] | 
         kept = {"fanout": earlier["settings"]["fanout"]} if earlier["settings"]["fanout"] else {}
         return _choice(earlier["method"], kept, given, "the run began with it")
     if dataset.batch is not None and not dataset.labels_on_nodes:
-        return _choice(FOR_GRAPHS, {}, given, "this is a set of graphs")
+        size = {} if isinstance(given.get("encoder"), nn.Module) else WIDER
+        return _choice(FOR_GRAPHS, size, given, "this is a set of graphs")
     settings = split_settings(given)[1]
     room = footprint.capacity(settings.device) / 2
     is_bare = dataset.placeholder_features and dataset.batch is None
@@ -56,8 +60,8 @@ def choose(dataset: "Dataset", given: dict[str, Any], earlier: dict[str, Any] | 
     if need <= room or dataset.batch is not None:
         return _choice(method, {}, given, facts)
     sampling = {"fanout": footprint.fanout_for(_sized(FOR_SAMPLES, given))}
-    size = f"too large for one batch (about {need / 1e9:,.1f} GB)"
-    return _choice(FOR_SAMPLES, sampling, given, f"{facts}, {size}")
+    excess = f"too large for one batch (about {need / 1e9:,.1f} GB)"
+    return _choice(FOR_SAMPLES, sampling, given, f"{facts}, {excess}")
 
 
 def _sized(method: str, given: dict[str, Any]) -> Recipe:

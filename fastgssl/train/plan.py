@@ -141,7 +141,11 @@ def _with_arguments_of(model: Method, given: dict[str, Any]) -> dict[str, Any]:
         )
     filled = (*SIZES, "scaling", declarations.width_keyword(kind))
     arguments = {k: v for k, v in declarations.arguments_of(model).items() if k not in filled}
-    return arguments | {"scaling": model.scaling.kind} | given
+    keywords = keywords_of(kind)
+    unpassed = {
+        k: keywords[k].setting.default for k in vars(kind).get("defaults", {}) if k in keywords
+    }
+    return unpassed | arguments | {"scaling": model.scaling.kind} | given
 
 
 def _with_features(

@@ -73,11 +73,16 @@ def settings_of(kind: type[Method]) -> dict[str, Setting]:
     defaults: dict[str, Any] = {}
     for base in reversed(kind.__mro__):
         defaults |= vars(base).get("defaults", {})
-    for name in defaults.keys() - _TRAINING.keys():
-        raise TypeError(
-            f"{kind.__name__}.defaults has {name!r}; it may hold {', '.join(_TRAINING)}"
-        )
     own = {name: keyword.setting for name, keyword in keywords_of(kind).items()}
+    for base in kind.__mro__:
+        for name in vars(base).get("defaults", {}).keys() - _TRAINING.keys():
+            if not issubclass(base, Method) or name not in keywords_of(base):
+                raise TypeError(
+                    f"{kind.__name__}.defaults has {name!r}; it may hold the constructor's "
+                    f"keywords and {', '.join(_TRAINING)}"
+                )
+            if base is kind:  # a subclass may itself pass that keyword, so it inherits none
+                own[name] = dataclasses.replace(own[name], default=defaults[name])
     if "scaling" in own and (scaling := own.pop("scaling").default) not in ("none", REQUIRED):
         defaults.setdefault("scaling", scaling)
     for name in own.keys() & {*_TRAINING, *_RUN_SETTINGS}:

@@ -110,9 +110,10 @@ class InfoGraph(Paper):
     def unsupervised(self, x, a, batch, options, prefix):
         own = one_hot(batch).double()
         patches = self.encode(x, a, f"{prefix}encoder")
-        graphs = own.T @ patches
+        graphs = own.T @ patches / (own.sum(0)[:, None] if options.readout == "log" else 1)
         local = self.head(f"{prefix}local_head", patches)
         scores = local @ self.head(f"{prefix}global_head", graphs).T
+        scores = scores / patches.shape[1] ** 0.5 if options.readout == "log" else scores
         shares = 1 / own.sum(0)[batch] if options.average == "graph" else own.sum(1)
         return jensen_shannon(scores, own, shares), graphs
 

@@ -24,6 +24,7 @@ VARIANTS = {
     "dgi-weighted": ("DGI", {"num_layers": 2}, {"edge_weight": WEIGHTS}),
     "dgi-sage": ("DGI", {"encoder": "sage", "num_layers": 2}, {}),
     "dgi-gin": ("DGI", {"encoder": "gin"}, {}),
+    "infograph-log": ("InfoGraph", {"readout": "log"}, {}),
     "infograph-by-graph": ("InfoGraph", {"average": "graph"}, {}),
     "infograph-star-regression": ("InfoGraphStar", {}, {"y": VALUES}),
     "cgnn-dropout": ("CGNN", {"num_nodes": NODES, "dropout": 0.25}, {}),

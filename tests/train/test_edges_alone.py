@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import fastgssl
 from fastgssl.data import DataError, Dataset
 from fastgssl.data.features import no_features, with_default_features
 from fastgssl.models import DGI, GCN
@@ -76,7 +77,14 @@ def test_what_the_caller_chose_or_built_keeps_the_old_features():
 def test_auto_is_the_method_that_it_names(data, method, cause):
     with pytest.warns(UserWarning, match=f"auto chose {method}.*, as this is {cause}"):
         chosen = fit("auto", data(), **QUICK)
-    np.testing.assert_array_equal(chosen.embeddings, fit(method, data(), **QUICK).embeddings)
+    named = fit(method, data(), **QUICK, **({"num_layers": 4} if method == "infograph" else {}))
+    np.testing.assert_array_equal(chosen.embeddings, named.embeddings)
+
+
+def test_auto_widens_only_a_built_in_encoder_for_a_set():
+    assert fit("auto", graph_set(), epochs=1).embeddings.shape == (11, 256)
+    own = fastgssl.models.GIN(5, 8)
+    assert fit("auto", graph_set(), epochs=1, encoder=own).settings["hidden_channels"] == 32
 
 
 @pytest.mark.parametrize("data", [bare, one_graph])

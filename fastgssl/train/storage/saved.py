@@ -104,6 +104,7 @@ def up_to_date(record: dict[str, Any]) -> dict[str, Any]:
     if record["format_version"] > 1:
         return description
     settings = {"optimizer": "adam", "schedule": "constant", "warmup": 0.0} | record["settings"]
+    settings |= {"readout": "sum"} if record["method"] == "infograph" else {}
     return description | {
         "level": "graph" if record["method"] in ("infograph", "seed") else "node",
         "registered": True,
