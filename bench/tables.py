@@ -3,7 +3,15 @@
 import json
 from pathlib import Path
 
-from bench import accuracy, drop_in_table, grace_memory, plots, speed_tables, targets
+from bench import (
+    accuracy,
+    accuracy_tables,
+    drop_in_table,
+    grace_memory,
+    plots,
+    speed_tables,
+    targets,
+)
 from bench.edges.__main__ import write_tables as write_edge_tables
 from bench.gpu import table as gpu_tables
 from bench.markdown import replace_table
@@ -18,7 +26,7 @@ def write_tables(root: Path) -> None:
     speed_tables.write_tables(root, speeds)
     targets.write_tables(root, speeds)
     replace_table(root / "docs/drop-in.md", "drop-ins", *drop_in_table.table(speeds.records))
-    accuracy.write_tables(root / "docs/methods.md", accuracy.read(root / "results/accuracy.json"))
+    accuracy_tables.write(root / "docs/accuracy.md", accuracy.read(root / "results/accuracy.json"))
     scaling = json.loads((root / "results/scaling.json").read_bytes())
     scaling_tables.write(root / "docs/scaling.md", scaling)
     grace_memory.write_table(root)
