@@ -6,6 +6,8 @@ from typing import Annotated
 import torch
 from torch import Tensor, nn
 
+from fastgssl.backends.budget import budget_for, memory_budget
+from fastgssl.backends.precision import widest
 from fastgssl.models.base import NodeMethod, Temperature
 from fastgssl.models.batch import Batch
 from fastgssl.models.registry import register
@@ -15,9 +17,10 @@ from fastgssl.ops import checks
 from fastgssl.ops.aggregation import spmm
 from fastgssl.ops.graph import Graph
 from fastgssl.ops.logsumexp import pairwise_logsumexp
+from fastgssl.ops.structure import Structure, lasting
 from fastgssl.ops.unit_rows import unit_rows
 
-_undirected: "weakref.WeakKeyDictionary[Graph, Graph]" = weakref.WeakKeyDictionary()
+_made: "weakref.WeakKeyDictionary[Graph, _Walks]" = weakref.WeakKeyDictionary()
 
 
 @register("walk")
@@ -73,14 +76,14 @@ class Walk(NodeMethod):
 
     def prepare(self, batch: Batch) -> None:
         """Start from the nodes' positions, which saves most of the steps."""
-        self.weight.copy_(smoothed_noise(_walked(batch.graph), self.weight.shape[1], rounds=6))
+        self.weight.copy_(smoothed_noise(undirected(batch.graph), self.weight.shape[1], rounds=6))
 
     def represent(self, batch: Batch) -> Tensor:
         """[B, hidden_channels] unit rows; zero for a new node with no path to a known one."""
         z = self._encode(batch)
         unplaced, before = ~z.any(1, keepdim=True), len(z) + 1
         while 0 < (count := int(unplaced.sum())) < before:
-            z = z.where(~unplaced, unit_rows(spmm(_walked(batch.graph), z)))
+            z = z.where(~unplaced, unit_rows(_walks(batch.graph).stepped(z)))
             unplaced, before = ~z.any(1, keepdim=True), count
         return batch.select(z)
 
@@ -88,13 +91,11 @@ class Walk(NodeMethod):
         """The embeddings and their positives, both [B, hidden_channels]."""
         if batch.is_sample:
             raise ValueError("Walk trains on the whole graph, and takes no sample with ids")
-        z, graph = self._encode(batch), _walked(batch.graph)
-        degrees = spmm(graph, z.new_ones(len(z), 1))
-        shares = degrees.masked_fill(degrees == 0, torch.inf).reciprocal()
+        z, walks = self._encode(batch), _walks(batch.graph)
         reached = z
         for _ in range(self.hops - 1):  # Z + P (Z + P (Z + ...))
-            reached = z.addcmul(spmm(graph, reached), shares)
-        return batch.select(z), batch.select(spmm(graph, reached) * (shares / self.hops))
+            reached = walks.stepped(reached).add_(z)
+        return batch.select(z), batch.select(walks.stepped(reached).div_(self.hops))
 
     def loss(self, z: Tensor, positives: Tensor) -> Tensor:  # type: ignore[override]
         """The mean over the nodes. The sum over other nodes is sampled if they are many."""
@@ -103,23 +104,58 @@ class Walk(NodeMethod):
         else:
             nodes = torch.arange(len(z), device=z.device)
             drawn = torch.randperm(len(z), device=z.device)[: self.num_negatives]
-            spread = pairwise_logsumexp(
-                z, z[drawn], temperature=self.temperature, x_ids=nodes, y_ids=drawn
-            )
+            # The usual budget grows with z, and the kept logits would be a fifth of the run.
+            with memory_budget(budget_for(0, z.device)):
+                spread = pairwise_logsumexp(
+                    z, z[drawn], temperature=self.temperature, x_ids=nodes, y_ids=drawn
+                )
         return (spread - (z * positives).sum(1) / self.temperature).mean()
 
     def _encode(self, batch: Batch) -> Tensor:
         check_width(batch.features, len(self.weight))
         rows = project(batch.features, self.weight)
         for _ in range(self.smoothing):
-            rows = spmm(_walked(batch.graph).gcn_normalized(), rows)
+            rows = _walks(batch.graph).smoothed(rows)
         return unit_rows(rows)
 
 
-def _walked(graph: Graph) -> Graph:
-    """`undirected(graph)`, made once for as long as `graph` lives."""
+class _Walks:
+    """The two matrices of a graph, S and P, on one CSR form. They are most of a large run's memory.
+
+    Scaling rows around a product with A takes the place of normalised weights, and A is its own
+    transpose.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph = undirected(graph)
+        structure = graph._structure
+        if not graph._learnable:
+            csr = structure.by_target
+            self.graph = Graph(Structure(structure.ends, structure.shape, csr, csr), graph._weight)
+        ones = torch.ones(structure.num_targets, 1, dtype=widest(graph.device), device=graph.device)
+        sources, targets = structure.ends
+        degrees = spmm(self.graph, ones)
+        self._loops = ones.index_fill(0, sources[sources == targets].long(), 0)
+        self._shares = degrees.masked_fill(degrees == 0, torch.inf).reciprocal()
+        looped = degrees + self._loops
+        self._scales = looped.masked_fill(looped == 0, torch.inf).rsqrt()
+
+    def smoothed(self, rows: Tensor) -> Tensor:
+        """S @ rows, where a node that has a loop gets no second one."""
+        scales = self._scales.to(rows.dtype)
+        rows = rows * scales
+        return spmm(self.graph, rows).addcmul_(rows, self._loops.to(rows.dtype)).mul_(scales)
+
+    def stepped(self, rows: Tensor) -> Tensor:
+        """P @ rows."""
+        return spmm(self.graph, rows).mul_(self._shares.to(rows.dtype))
+
+
+def _walks(graph: Graph) -> _Walks:
+    """Made once, for as long as `graph` lives."""
     if graph._learnable:
-        return undirected(graph)
-    if graph not in _undirected:
-        _undirected[graph] = undirected(graph)
-    return _undirected[graph]
+        return _Walks(graph)
+    if graph not in _made:
+        with lasting():
+            _made[graph] = _Walks(graph)
+    return _made[graph]

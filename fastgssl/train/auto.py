@@ -18,8 +18,6 @@ RULE = (
     f"A set of graphs gets a wide {FOR_GRAPHS}. One graph gets {FOR_FEATURES} if it has features, "
     f"and {FOR_EDGES} if not. A graph too large for one batch gets {FOR_SAMPLES} on samples."
 )
-# On a CPU, larger steps also take too long, however much memory there is.
-_LARGEST_CPU_STEP = 2 * 10**9
 
 
 class Choice(NamedTuple):
@@ -55,7 +53,8 @@ def choose(dataset: "Dataset", given: dict[str, Any], earlier: dict[str, Any] | 
         method = FOR_EDGES
     else:
         method = FOR_FEATURES
-        room = min(room, _LARGEST_CPU_STEP) if settings.device == "cpu" else room
+        if settings.device == "cpu":  # Large steps take too long, however much memory there is.
+            room = min(room, footprint.LARGE_STEP)
     need = footprint.step_bytes(_sized(method, given), dataset)
     if need <= room or dataset.batch is not None:
         return _choice(method, {}, given, facts)

@@ -18,25 +18,30 @@ if TYPE_CHECKING:  # the readers import extras
     from fastgssl.data import Dataset
 
 # At a step's peak: the [N, width] arrays for each layer, and the bytes for each directed edge.
-_COSTS = {"dgi": (10, 70), "cgnn": (14, 170), "mlgcl": (16, 130), "walk": (14, 70)}
+_COSTS = {"dgi": (10, 70), "cgnn": (14, 170), "mlgcl": (16, 130), "walk": (12, 30)}
 _OTHER_COST = (10, 170)
 _LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _NEIGHBOURS = 10
+LARGE_STEP = 2 * 10**9
 _QUADRATIC_FROM_NODES = 100_000
 
 
 def step_bytes(chosen: Recipe, dataset: "Dataset") -> int:
     """An estimate for float32, which leaves out the data itself."""
     arrays, per_edge = _COSTS.get(chosen.name, _OTHER_COST)
-    width = chosen.options.get("hidden_channels") or default_width(dataset.num_nodes)
-    columns = width * _depth(chosen) if isinstance(width, int) else sum(width)
+    columns = sum(_widths(chosen, default_width(dataset.num_nodes)))
     return 4 * arrays * columns * dataset.num_nodes + per_edge * dataset.edge_index.shape[1]
+
+
+def is_large(chosen: Recipe, dataset: "Dataset", settings: RunSettings) -> bool:
+    return _takes_it_whole(chosen, dataset, settings) and step_bytes(chosen, dataset) > LARGE_STEP
 
 
 def capacity(device: str) -> float:
     """The device's bytes. On a CPU, limits on the container and on the process count too."""
-    if torch.device(device).type == "cuda" and torch.cuda.is_available():
-        return torch.cuda.get_device_properties(torch.device(device)).total_memory
+    place = torch.device(device)
+    if place.type == "cuda" and (place.index or 0) < torch.cuda.device_count():
+        return torch.cuda.get_device_properties(place).total_memory
     if sys.platform == "win32":
         return math.inf
     import resource
@@ -50,13 +55,12 @@ def capacity(device: str) -> float:
 
 
 def fanout_for(chosen: Recipe) -> tuple[int, ...]:
-    return (_NEIGHBOURS,) * _depth(chosen)
+    return (_NEIGHBOURS,) * len(_widths(chosen, 1))
 
 
 def advice(chosen: Recipe, dataset: "Dataset", settings: RunSettings) -> Iterator[str]:
     """What to tell the user before a node method starts on a graph that is too large for it."""
-    is_whole = chosen.level == "node" and dataset.batch is None
-    if not is_whole or settings.fanout or settings.micro_batch:
+    if not _takes_it_whole(chosen, dataset, settings):
         return
     need, room = step_bytes(chosen, dataset), capacity(settings.device)
     remedy = f"--fanout {','.join(map(str, fanout_for(chosen)))} trains on samples instead"
@@ -71,6 +75,14 @@ def advice(chosen: Recipe, dataset: "Dataset", settings: RunSettings) -> Iterato
         yield f"Each step of mlgcl compares all pairs of {dataset.num_nodes:,} nodes; {remedy}."
 
 
-def _depth(chosen: Recipe) -> int:
-    width = chosen.options.get("hidden_channels")
-    return len(width) if isinstance(width, tuple) else chosen.options.get("num_layers") or 1
+def _takes_it_whole(chosen: Recipe, dataset: "Dataset", settings: RunSettings) -> bool:
+    in_parts = settings.fanout or settings.micro_batch
+    return chosen.level == "node" and dataset.batch is None and not in_parts
+
+
+def _widths(chosen: Recipe, usual: int) -> list[int]:
+    """Of each layer. A setting that makes no sense is the constructor's to refuse."""
+    width, depth = chosen.options.get("hidden_channels"), chosen.options.get("num_layers")
+    depth = min(depth, 1000) if isinstance(depth, int) and depth > 0 else 1
+    widths = width if isinstance(width, tuple) else [width] * depth
+    return [each if isinstance(each, int) else usual for each in widths]

@@ -33,6 +33,7 @@ class Loop:
     checkpoints: Checkpoints | None
     progress: Callable[[Progress], object]
     validate: Validate | None
+    is_large: bool = False  # Reused blocks fragment, which can double a step's memory.
 
     def run(self) -> None:
         """Train to the end, and leave the best weights in the model if there is a best epoch."""
@@ -40,7 +41,7 @@ class Loop:
             raise ValueError("this run keeps its best epoch by validation, so it needs validate=")
         self.state.model.train()
         on_cpu = self.steps.batching.source.device.type == "cpu"
-        memory = reusing_memory() if on_cpu else contextlib.nullcontext()
+        memory = reusing_memory() if on_cpu and not self.is_large else contextlib.nullcontext()
         with memory, signals.deferred(self.checkpoints is not None) as received:
             while not self._finished():
                 due, stops = self._step(received)

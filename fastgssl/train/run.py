@@ -17,7 +17,7 @@ from fastgssl.backends import selection
 from fastgssl.models import registry
 from fastgssl.models.base import Method, evaluating
 from fastgssl.nn.features import FeatureScaling
-from fastgssl.train import declarations, supervision, targets
+from fastgssl.train import declarations, footprint, supervision, targets
 from fastgssl.train.batching import Epochs, Source, choose_batching
 from fastgssl.train.control import calibrate
 from fastgssl.train.distributed.processes import Processes, local_device
@@ -172,7 +172,8 @@ class Run:
             if progress is not None:
                 progress(position)
 
-        Loop(state, plan.recipe.training, steps, saver, report, validate).run()
+        is_large = footprint.is_large(plan.recipe, plan.dataset, plan.settings)
+        Loop(state, plan.recipe.training, steps, saver, report, validate, is_large).run()
         if shared is not self.model:  # the caller gets a model that outlives the group
             self.model.load_state_dict(shared.state_dict())
         self.model.eval()

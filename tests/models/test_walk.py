@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fastgssl import Graph
+from fastgssl import Graph, spmm
 from fastgssl.models import Walk
 from fastgssl.nn.positions import is_symmetric, leading_eigenvectors, smoothed_noise, undirected
 
@@ -46,6 +46,15 @@ def test_loss_and_gradient_are_the_dense_formula(smoothing, hops):
     torch.testing.assert_close(loss, expected)
     torch.testing.assert_close(*(torch.autograd.grad(v, model.weight) for v in (loss, expected)))
     torch.testing.assert_close(model.embed(x, edges, edge_weight=1000 * weights), z)
+
+
+def test_a_given_loop_stands_in_for_the_added_one_and_weights_get_their_gradient():
+    edges = torch.tensor([[0, 1, 1, 2, 2], [1, 0, 2, 1, 2]])
+    model, x = Walk(3, 4, smoothing=1).double(), torch.eye(3).double()
+    rows = spmm(Graph.from_edge_index(edges, num_nodes=3).gcn_normalized(), model.weight)
+    torch.testing.assert_close(model.embed(x, edges), F.normalize(rows))
+    weights = torch.tensor([1.0, 2, 3, 4, 5], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda w: model(x, edges, edge_weight=w), weights)
 
 
 def test_the_sampled_sum_leaves_each_node_out_of_its_own():

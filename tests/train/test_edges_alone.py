@@ -1,5 +1,6 @@
 """Graphs without features: positions, the rule of "auto", and the holdout."""
 
+import contextlib
 import dataclasses
 
 import numpy as np
@@ -10,7 +11,7 @@ import fastgssl
 from fastgssl.data import DataError, Dataset
 from fastgssl.data.features import no_features, with_default_features
 from fastgssl.models import DGI, GCN
-from fastgssl.train import embed, fit, footprint, load
+from fastgssl.train import embed, fit, footprint, load, loop
 from fastgssl.train.probes.links import HiddenEdges, hold_out, link_auc
 from fastgssl.train.retrieval import missing_links
 from tests.train.graphs import graph_set, one_graph
@@ -95,6 +96,15 @@ def test_auto_samples_when_memory_is_short_and_resumes_so_anywhere(data, tmp_pat
     assert "too large for one batch" in first.metrics["auto"]
     resumed = fit("auto", data(), out=tmp_path, resume=True, **QUICK | {"epochs": 3})
     assert resumed.settings["fanout"] == first.settings["fanout"] == [10]
+
+
+@pytest.mark.parametrize(("limit", "entries"), [(10, 0), (10**9, 1)])
+def test_a_large_step_does_not_keep_freed_memory(limit, entries, monkeypatch):
+    calls = []
+    monkeypatch.setattr(footprint, "LARGE_STEP", limit)
+    monkeypatch.setattr(loop, "reusing_memory", lambda: calls.append(1) or contextlib.nullcontext())
+    fit("walk", bare(), **QUICK)
+    assert len(calls) == entries
 
 
 def test_walk_says_what_it_leaves_out():
