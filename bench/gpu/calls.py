@@ -11,6 +11,7 @@ from torch import Tensor
 from fastgssl.backends import selection
 from fastgssl.backends.plans import force_plan, plan_for
 from fastgssl.backends.primitives.contrast import Logits, Outcome, Side
+from fastgssl.backends.primitives.scaled_rows import Partners
 from fastgssl.backends.primitives.softplus import Scaling, Targets
 
 Arguments = tuple[Any, ...]
@@ -103,8 +104,21 @@ def bank_gather(
     return *first, *source, count, offset, True
 
 
-def bank_sweep(new: Inputs, binary: bool, exclude: bool = True) -> Arguments:
-    return *_bank(new, binary, exclude), True, None
+def bank_sweep(new: Inputs, binary: bool, exclude: bool = True, raw: bool = True) -> Arguments:
+    query, *rest = _bank(new, binary, exclude)
+    return query.to(new.dtype) if raw else query, *rest, True, new.positive(new.n) if raw else None
+
+
+def measure_rows(new: Inputs, paired: bool = True) -> Arguments:
+    return new.rows(new.n), new.rows(new.n) if paired else None, True
+
+
+def scaled_rows_backward(new: Inputs, paired: bool = True, normalize: bool = True) -> Arguments:
+    x, y = new.rows(new.n), new.rows(new.n)
+    inverses = [1 / rows.float().norm(dim=1) if normalize else None for rows in (x, y)]
+    partners = Partners(y, inverses[1], new.positive(new.n), True) if paired else None
+    weight = new.positive(new.n) if paired else new.positive()
+    return new.rows(new.n, dtype=torch.float32), weight, x, inverses[0], partners
 
 
 def _with_near_pairs(new: Inputs, x: Tensor, y: Tensor) -> Arguments:
@@ -225,6 +239,8 @@ COMMON = _on_both_plans(
     "spmm": _call(spmm),
     "spmm_extreme": _call(spmm_extreme, True),
     "edge_dot": _call(edge_dot),
+    "measure_rows": _call(measure_rows),
+    "scaled_rows_backward": _call(scaled_rows_backward),
     "row_softplus": _call(row_softplus),
     "bias_prelu": _call(bias_prelu),
     "bias_prelu_backward": _call(bias_prelu_backward),
@@ -245,7 +261,7 @@ _PAIRWISE_VARIANTS = {
     "top_k-cosine": _call(top_k, "cosine", k=40),
     "top_k-dot": _call(top_k, "dot"),
     "bank_sweep-binary": _call(bank_sweep, binary=True),
-    "bank_sweep-all": _call(bank_sweep, binary=False, exclude=False),
+    "bank_sweep-all": _call(bank_sweep, binary=False, exclude=False, raw=False),
     "kernel_sum-itself": _call(kernel_sum, "laplacian", itself=True, bandwidths=3),
     "kernel_blocks-others": _call(kernel_blocks, "energy"),
     "kernel_backward-others": _call(kernel_backward, "rbf"),
@@ -259,6 +275,9 @@ CALLS = (
         "top_k-segments": _call(top_k, "euclidean", segments=True),
         "bank_gather-index": _call(bank_gather, binary=True, drawn=False),
         "bank_gather-all": _call(bank_gather, binary=True, drawn=True, exclude=False, count=3),
+        "measure_rows-alone": _call(measure_rows, paired=False),
+        "scaled_rows_backward-alone": _call(scaled_rows_backward, paired=False),
+        "scaled_rows_backward-raw": _call(scaled_rows_backward, normalize=False),
         "spmm-mean": _call(spmm, mean=True),
         "spmm-routed": _call(spmm, routed=True),
         "spmm_extreme-least": _call(spmm_extreme, False),

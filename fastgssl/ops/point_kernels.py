@@ -122,6 +122,11 @@ def _blocks(x: Tensor, y: Tensor | None, budget: int) -> Iterator[tuple[slice, s
             yield slice(top, top + side), slice(left, left + side)
 
 
+def _block(matrix: Tensor, rows: slice, columns: slice) -> Tensor:
+    """matrix[rows, columns], which a vectorised Jacobian refuses where it is the whole."""
+    return matrix[rows].T[columns].T
+
+
 def _leaving_room_for_a_block(budget: int) -> contextlib.AbstractContextManager[None]:
     if torch.compiler.is_compiling():
         return contextlib.nullcontext()
@@ -180,12 +185,15 @@ class _Discrepancies(torch.autograd.Function):
         x, y = saved[:2]
         needs = ctx.needs_input_grad[0], ctx.needs_input_grad[0 if y is None else 1]
         x_grad, y_grad, x_within, y_within = (
-            t if t is None else torch.zeros_like(t) for t in saved
+            t if t is None else upstream.new_zeros(t.shape, dtype=t.dtype) for t in saved
         )
         for rows, columns in _blocks(x, y, ctx.budget):
-            weights, diagonal = upstream[rows, columns], y is None and rows.start == columns.start
+            weights, diagonal = (
+                _block(upstream, rows, columns),
+                y is None and rows.start == columns.start,
+            )
             if y is None:
-                weights = weights + upstream[columns, rows].T
+                weights = weights + _block(upstream, columns, rows).T
                 weights = _without_diagonal(weights / 2) if diagonal else weights
             x_within[rows] += weights.sum(1, dtype=x_within.dtype)
             (x_within if y is None else y_within)[columns] += weights.sum(0, dtype=x_within.dtype)

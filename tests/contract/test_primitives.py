@@ -63,5 +63,4 @@ def test_no_backend_borrows_another_backends_primitives(backend):
     borrowed = {name for name, home in homes.items() if not home.startswith(module.__name__)}
     # On a GPU, torch's sort, scans and plain product are the vendor's own.
     vendors = {"build_csr", "edit_csr", "products", "products_backward"}
-    vendors |= {"measure_rows", "scaled_rows_backward"}
     assert borrowed == (vendors if backend == "triton" else set())

@@ -69,7 +69,7 @@ def test_a_learned_temperatures_gradient_is_summed_before_slopes_are_rounded(pla
 
 
 @on("torch", "cpp", "triton")
-@pytest.mark.parametrize("op", ["info_nce"])
+@pytest.mark.parametrize("op", ["info_nce", "sigmoid_loss"])
 def test_normalised_rows_of_width_1_have_no_gradient(op, backend):
     case = Case(op, inputs.views)
     arguments = case.arguments(2, 2, 1, dtype=torch.bfloat16, seed=10)

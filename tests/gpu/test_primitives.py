@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import sys
 
 import pytest
 import torch
@@ -58,7 +59,7 @@ def test_a_strip_of_several_panels(name, check, monkeypatch):
     for kind in ("losses", "distance_strips"):
         monkeypatch.setitem(PANELS, kind, Panel(16, 16, 32, 1))
     monkeypatch.setitem(PANELS, "top_k_strips", Panel(64, 16, 64, 1))
-    monkeypatch.setattr("fastgssl.backends.triton.top_k._COLUMNS_A_KEY", 1)
+    monkeypatch.setattr(sys.modules["fastgssl.backends.triton.top_k"], "_COLUMNS_A_KEY", 1)
     check(f"{name}-strips", 70, 40, 3)
 
 
@@ -69,7 +70,7 @@ def test_a_short_side_is_split(name, check):
 
 @pytest.mark.parametrize("name", [*(n for n in WITH_FLOATS if "strips" not in n), "top_k-segments"])
 def test_rows_wider_than_a_program_holds(name, check):
-    streams = name.startswith(("bank_gather", "row_", "bias_"))
+    streams = name.startswith(("bank_gather", "row_", "bias_", "measure_", "scaled_"))
     check(name, 2 if name == "bank_gather" else 9, 17, 1030 if streams else 197)
 
 

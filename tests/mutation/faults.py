@@ -101,7 +101,7 @@ TRITON = [
 
 AUTOGRAD = [
     Fault("transposed gradient", "fastgssl/ops/point_kernels.py",
-          "weights + upstream[columns, rows].T", "2 * upstream[columns, rows].T",
+          "weights + _block(upstream, columns, rows).T", "2 * _block(upstream, columns, rows).T",
           "values mmd_matrix"),
     Fault("temperature's gradient misses a factor", "fastgssl/ops/logsumexp.py",
           "sides * peak", "2 * peak", "values learnt"),

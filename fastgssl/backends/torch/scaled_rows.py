@@ -26,7 +26,9 @@ def measure_rows(x: Tensor, y: Tensor | None, normalize: bool) -> Tensor:
 
 def _to_raw(gradient: Tensor, x: Tensor, inverse: Tensor | None) -> Tensor:
     """It overwrites `gradient`."""
-    if inverse is not None:
+    if inverse is not None and x.shape[1] == 1:
+        gradient.mul_(0)  # all of it lies along the row, and a subtraction would leave its rounding
+    elif inverse is not None:
         inverse = inverse[:, None]
         radial = (gradient * x).sum(1, keepdim=True).mul_(inverse).mul_(inverse)
         gradient.addcmul_(x, radial, value=-1).mul_(inverse)

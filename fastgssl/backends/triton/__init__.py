@@ -3,7 +3,6 @@
 import torch
 
 from fastgssl.backends.torch.products import products, products_backward
-from fastgssl.backends.torch.scaled_rows import measure_rows, scaled_rows_backward
 from fastgssl.backends.torch.spmm import build_csr, edit_csr
 from fastgssl.backends.triton.bank import bank_gather, bank_sweep
 from fastgssl.backends.triton.contrast import contrast, contrast_backward
@@ -20,13 +19,14 @@ from fastgssl.backends.triton.rows import (
     row_softplus,
 )
 from fastgssl.backends.triton.sampling import keep_mask, sample_neighbours, walks
+from fastgssl.backends.triton.scaled_rows import measure_rows, scaled_rows_backward
 from fastgssl.backends.triton.softplus import softplus_rows
 from fastgssl.backends.triton.spmm import edge_dot, spmm, spmm_extreme
 from fastgssl.backends.triton.top_k import top_k
 
 # `build_csr` is a stable radix sort and `edit_csr` a few scans. PyTorch runs those on CUB, whose
 # single-pass forms need the messages between programs that these kernels do without.
-# The plain products go to cuBLAS, and scaled rows take torch's elementwise kernels.
+# The plain products go to cuBLAS.
 __all__ = [
     "bank_gather",
     "bank_sweep",

@@ -13,7 +13,7 @@ from fastgssl.backends.triton.pairwise import (
     reduce_pairs,
     sum_exponentials,
 )
-from fastgssl.backends.triton.planes import planes_of, split
+from fastgssl.backends.triton.planes import operand_of, planes_of, split
 from fastgssl.backends.triton.splits import merge, named, new_sums, or_empty, split_grid
 from fastgssl.backends.triton.strips import Buffers, add_gradient, cut, multiply
 from fastgssl.backends.triton.tiles import holds, streaming_shape
@@ -53,7 +53,6 @@ def bank_sweep(
     need_grad: bool,
     scale: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    query = query if scale is None else query * scale[:, None]
     plan, width = plan_for("sum", query, bank), query.shape[1]
     row_ids = None if exclude is None else exclude.int()
     data: tuple[Any, Any] = offset, row_ids
@@ -64,11 +63,12 @@ def bank_sweep(
     if not (len(query) and len(bank)):
         return _finish(_nothing(query, wanted))
     if not (plan.tiles and holds(query.device, "gradient", width)):
-        return _finish(_on_strips(query, bank, data, wanted, plan.strip))
+        return _finish(_on_strips(_in_dtype(query, scale, bank), bank, data, wanted, plan.strip))
     # Both sides must be float16. One plane holds a bfloat16 row, whose 8 bits it exceeds.
     y = split(bank, low=False) if bank.dtype == torch.bfloat16 else planes_of(bank)
+    x = planes_of(query.float(), scale)
     step = logsumexp_forward if offset is None else kernels.bank_softplus
-    return _finish(merge(reduce_pairs(step, planes_of(query), y, data, width, wanted)))
+    return _finish(merge(reduce_pairs(step, x, y, data, width, wanted)))
 
 
 def _nothing(query: Tensor, wanted: list[str]) -> Sums:
@@ -80,27 +80,30 @@ def _numbers(rows: Tensor) -> Tensor:
     return torch.arange(len(rows), dtype=torch.int32, device=rows.device)
 
 
-def _in_dtype(query: Tensor, dtype: torch.dtype) -> Planes:
-    """The float32 queries as an operand for a bank of `dtype`: in half precision, two planes."""
-    if dtype == torch.float32:
+def _in_dtype(query: Tensor, scale: Tensor | None, bank: Tensor) -> Planes:
+    """The scaled queries as an operand for the bank: two planes, where one would round them."""
+    if query.dtype == bank.dtype == torch.bfloat16:
+        return operand_of(query, scale)
+    query = query if scale is None else query * scale[:, None]
+    if bank.dtype == torch.float32:
         return Planes(query, None, None)
-    if dtype == torch.float16:
+    if bank.dtype == torch.float16:
         high, low, scale = split(query)
         return Planes(high[:, : query.shape[1]], low[:, : query.shape[1]], scale)
-    high = query.to(dtype)
-    return Planes(high, (query - high).to(dtype), None)
+    high = query.to(bank.dtype)
+    return Planes(high, (query - high).to(bank.dtype), None)
 
 
 def _on_strips(
-    query: Tensor, bank: Tensor, data: tuple[Any, Any], wanted: list[str], pairs: int
+    x: Planes, bank: Tensor, data: tuple[Any, Any], wanted: list[str], pairs: int
 ) -> Sums:
     """A log-sum-exp's slopes are taken under the largest shift so far: no product repeats."""
-    x, _ = operands = _in_dtype(query, bank.dtype), Planes(bank, None, None)
+    query, operands = x.high, (x, Planes(bank, None, None))
     strips = cut(len(query), len(bank), pairs)
     buffers = Buffers(strips, bank)
     sums = new_sums(query, loss_panels(strips)[1], query.shape, *set(wanted) - {"gradient"})
-    gradient = torch.empty_like(query) if "gradient" in wanted else None
-    shift, ones = None, query.new_ones(len(query))
+    gradient = query.new_empty(query.shape, dtype=torch.float32) if "gradient" in wanted else None
+    shift, ones = None, query.new_ones(len(query), dtype=torch.float32)
     for strip in strips:
         products = multiply(x.high, bank, strip, buffers.products)
         if x.low is not None:
@@ -120,6 +123,8 @@ def _on_strips(
             sides = data[0]._replace(shift=shift, weight=ones), data[1]
             apply_step(logsumexp_backward, products, strip, operands, sides, StepResults(slopes))
         add_gradient(gradient, buffers.slopes, bank, strip)
+    if gradient is not None and x.low is None and x.scale is not None:
+        gradient.div_(x.scale[:, None])  # the slopes had this row's mantissa too
     return merge(sums)._replace(gradient=gradient)
 
 
