@@ -31,7 +31,13 @@ from fastgssl.backends.triton.strips import (
     multiply,
     padded,
 )
-from fastgssl.backends.triton.tiles import holds, panel_layout, streaming_shape, stride_of
+from fastgssl.backends.triton.tiles import (
+    ROW_REGISTERS,
+    holds,
+    panel_layout,
+    streaming_shape,
+    stride_of,
+)
 from fastgssl.kernels import contrast as kernels
 from fastgssl.kernels import loss_strips
 from fastgssl.kernels import pairwise as steps
@@ -91,8 +97,8 @@ class _Call:
 
     def launch(self, kernel: Any, *arguments: Any, more_programs: int = 0) -> None:
         """A kernel whose programs own the rows of both sides."""
-        programs, constants = self.programs + more_programs, (self.form, self.shape)
-        launch(kernel, programs, self.device, *arguments, *constants, warps=self.warps)
+        programs, arguments = self.programs + more_programs, (*arguments, self.form, self.shape)
+        launch(kernel, programs, self.device, *arguments, warps=self.warps, registers=ROW_REGISTERS)
 
     def share(self) -> float:
         """What the outcome counts one direction of one anchor as."""

@@ -22,7 +22,7 @@ from fastgssl.backends.triton.strips import (
     strip_shape,
     vendor_product,
 )
-from fastgssl.backends.triton.tiles import panel_layout
+from fastgssl.backends.triton.tiles import ROW_REGISTERS, panel_layout
 from fastgssl.kernels.distance_strips import Slopes, Values, add_near_gradients, distances_of_strip
 from fastgssl.kernels.rows import Shape
 
@@ -114,7 +114,14 @@ class _Sweep:
             shape,
         )
         programs = blocks_of(own.stop - own.start, rows) * slices
-        launch(add_near_gradients, programs, device, *arguments, warps=self.warps)
+        launch(
+            add_near_gradients,
+            programs,
+            device,
+            *arguments,
+            warps=self.warps,
+            registers=ROW_REGISTERS,
+        )
 
 
 def _strips_of(pairing: Pairing, pairs: int, triangle: bool) -> Iterator[Strip]:

@@ -19,16 +19,28 @@ _failures: dict[tuple[object, ...], str] = {}
 
 
 def launch(
-    kernel: Any, programs: int, device: torch.device, *arguments: Any, warps: int, stages: int = 1
+    kernel: Any,
+    programs: int,
+    device: torch.device,
+    *arguments: Any,
+    warps: int,
+    stages: int = 1,
+    registers: int | None = None,
 ) -> None:
-    """Run `programs` instances on the device's current stream, without waiting for them."""
+    """Run `programs` instances on the device's current stream, without waiting for them.
+
+    Unless it is told how many `registers` it may use, ptxas spills a few to fit more programs.
+    """
     if programs > MAX_PROGRAMS:
         raise ValueError(f"this call needs {programs} programs, and a GPU runs {MAX_PROGRAMS}")
     if programs == 0:
         return
     with _attempt(device, lambda: (kernel, warps, stages, _variant(arguments))):
         # Without contraction, two kernels round one formula alike, and like the interpreter.
-        kernel[(programs,)](*arguments, num_warps=warps, num_stages=stages, enable_fp_fusion=False)
+        options = {"num_warps": warps, "num_stages": stages, "enable_fp_fusion": False}
+        if registers and isinstance(architecture(device), int):
+            options["maxnreg"] = registers
+        kernel[(programs,)](*arguments, **options)
 
 
 def blocks_of(count: int, size: int) -> int:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fastgssl.backends.primitives.scaled_rows import Partners
 from fastgssl.backends.triton.launch import blocks_of, launch
-from fastgssl.backends.triton.tiles import streaming_shape
+from fastgssl.backends.triton.tiles import ROW_REGISTERS, streaming_shape
 from fastgssl.kernels import scaled_rows as kernels
 from fastgssl.kernels.scaled_rows import Scaled
 
@@ -15,7 +15,7 @@ from fastgssl.kernels.scaled_rows import Scaled
 def _launch_over_rows(kernel: Any, x: Tensor, *arguments: Any) -> None:
     shape, warps = streaming_shape("contrast", x.shape[1])
     programs = blocks_of(x.shape[0], shape.rows.value)
-    launch(kernel, programs, x.device, *arguments, shape, warps=warps)
+    launch(kernel, programs, x.device, *arguments, shape, warps=warps, registers=ROW_REGISTERS)
 
 
 def measure_rows(x: Tensor, y: Tensor | None, normalize: bool) -> Tensor:

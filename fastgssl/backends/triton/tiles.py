@@ -79,6 +79,7 @@ class Stream(NamedTuple):
     warps: int
 
 
+ROW_REGISTERS = 128  # for kernels with several passes over a few rows
 # Kernels that are bound by memory use the same tables on every chip.
 PANELS = {
     "losses": Panel(16, 256, 256, 8),
