@@ -82,7 +82,9 @@ def _numbered_ends(table: Table, columns: EdgeColumns) -> tuple[np.ndarray, list
     for side, nodes in enumerate(edges):
         np.minimum.at(first, nodes, np.arange(side, edges.size, 2))
     order = first.argsort()
-    return order.argsort().astype(np.int32)[edges], names.take(order).to_pylist()
+    number = np.empty(len(names), np.int32)
+    number[order] = np.arange(len(names))
+    return number[edges], names.take(order).to_pylist()
 
 
 def _in_order_of_appearance(keys: np.ndarray) -> tuple[np.ndarray, list[int]]:

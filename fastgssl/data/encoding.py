@@ -43,7 +43,7 @@ def plan_columns(table: Table, columns: list[int]) -> Plan:
 
 def kind_of(table: Table, column: int) -> str | None:
     """Numbers if half of the cells are; categories if the cells recur; else names or free text."""
-    filled = [cell for cell in table.sampled(column)[:20] if cell.lower() not in MISSING]
+    filled = [cell for cell in table.sampled(column, 20) if cell.lower() not in MISSING]
     if filled and all(map(is_value, filled)):
         return "numbers"
     cells = table.texts(column)
@@ -142,9 +142,9 @@ def column_with_labels(dataset: Dataset) -> str | None:
 
 
 def _filled(values: np.ndarray, rule: Rule) -> tuple[np.ndarray, int]:
-    gaps = int(np.isnan(values).sum())
-    rule.setdefault("fill", float(np.nansum(values)) / max(1, len(values) - gaps))
-    if gaps:
+    present = values[~np.isnan(values)]
+    rule.setdefault("fill", float(present.sum()) / max(1, len(present)))
+    if gaps := len(values) - len(present):
         from sklearn.impute import SimpleImputer
 
         imputer = SimpleImputer(

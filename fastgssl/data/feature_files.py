@@ -1,6 +1,5 @@
 """The user's own features: a table with ids, a .npy array, or a .npz."""
 
-import copy
 import dataclasses
 import functools
 import json
@@ -194,7 +193,7 @@ def _encoded(
     dataset: Dataset,
     trained: FeatureSchema | None,
 ) -> Dataset:
-    plan = copy.deepcopy(plan)  # Encoding adds what it learns.
+    plan = {column: dict(rule) for column, rule in plan.items()}  # Encoding adds what it learns.
     plan = plan if trained is None else plan_as_trained(table, free, plan, trained)
     skipped = table.several(table.options.skip_column, "--skip-column")
     if left_out := [table.name(c) for c in free if c not in plan and c not in skipped]:
@@ -235,7 +234,7 @@ def _without_repeats(table: Table, ids: list[str], columns: Collection[int]) -> 
             )
     rows = np.array([*first.values()])
     table.columns = {column: cells.take(rows) for column, cells in table.columns.items()}
-    table.lines = table.lines[rows]
+    table.lines = np.asarray(table.lines)[rows]
     return [*first]
 
 

@@ -52,9 +52,11 @@ def respelled(names: Iterable[str], known: Collection[str]) -> list[str]:
 
 def look_alikes(names: Sequence[str], plural: str) -> list[str]:
     """A notice of distinct names that differ only in case, Unicode form or a trailing ".0"."""
-    keys = pc.utf8_lower(pc.utf8_normalize(pa.array(names, pa.large_string()), "NFKD"))
-    keys = pc.if_else(pc.ends_with(keys, ".0"), pc.utf8_slice_codeunits(keys, 0, -2), keys)
-    codes = keys.dictionary_encode().indices.to_numpy()
+    keys = given = pa.array(names, pa.large_string())
+    keys = keys if pc.all(pc.string_is_ascii(keys)).as_py() else pc.utf8_normalize(keys, "NFKD")
+    if pc.any(pointed := pc.ends_with(keys := pc.utf8_lower(keys), ".0")).as_py():
+        keys = pc.if_else(pointed, pc.utf8_slice_codeunits(keys, 0, -2), keys)
+    codes = [] if keys.equals(given) else keys.dictionary_encode().indices.to_numpy()
     for row in np.flatnonzero(codes != np.arange(len(codes)))[:1]:
         return [
             f"{quoted(names[codes[row]])} and {quoted(names[row])} count as different {plural}."

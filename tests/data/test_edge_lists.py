@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fastgssl.data import DataError, limits, read_dataset
-from fastgssl.data.tables import lines
+from fastgssl.data.tables import body, lines
 from tests.data.views import both_ways, edges, names, notices
 
 TRIANGLE = both_ways(("007", "NA"), ("NA", "Zoë"), ("Zoë", "007"))
@@ -272,3 +272,15 @@ def test_an_edge_index_saved_as_two_rows_is_refused(write):
     with pytest.raises(DataError, match="row of sources above a row of targets"):
         read_dataset(path)
     assert read_dataset(path, source_column="1").ids == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("size", [7, 64])
+def test_blocks_may_end_anywhere(write, monkeypatch, size):
+    monkeypatch.setattr(lines, "_BLOCK_CHARACTERS", size)
+    monkeypatch.setattr(body, "_CHARACTERS_PER_COLUMN", 1)
+    rows = [f"{n},{n + 1}," + ('"two\nlines"' if n % 5 == 0 else " x") for n in range(30)]
+    text = "source,target,note\n" + "\n".join(rows) + "\n"
+    expected = both_ways(*((str(n), str(n + 1)) for n in range(30)))
+    assert edges(read_dataset(write("edges.csv", text))) == expected
+    with pytest.raises(DataError, match="line 38: an edge needs two ids"):
+        read_dataset(write("edges.csv", text + "5\n"))

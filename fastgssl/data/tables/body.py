@@ -3,6 +3,7 @@
 import csv
 import itertools
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from fastgssl.data.limits import MAX_LINE_LENGTH
 from fastgssl.data.tables.lines import Line, delimited, delimiter_of
 
 _CHARACTERS_PER_COLUMN = 2**12  # Each column of a block costs a few calls, so wide blocks are long.
+_PADDING = ' \t\v\f\x1c\x1d\x1e\x1f"'  # Quotes may hold a line break.
 
 
 class Block(NamedTuple):
@@ -29,20 +31,33 @@ class Block(NamedTuple):
 def parse_blocks(path: Path, texts: Iterable[Line], separator: str, width: int) -> Iterator[Block]:
     """Short rows are padded, and empty lines are rows of empty cells."""
     first, text = 0, ""
-    for number, more in itertools.chain(texts, [(0, "")]):
+    for number, more in itertools.chain(_one_ahead(iter(texts)), [(0, "")]):
         first, text = first if text else number, text + more
         if not text or (more and len(text) < min(width * _CHARACTERS_PER_COLUMN, 2**26)):
             continue
         # The last row is the empty line added here, unless it falls within a quoted cell.
-        lines, columns, beyond = _parse(delimited(text, separator) + "\n", separator, width)
-        count = len(lines) - 1
-        trimmed = [pc.utf8_trim_whitespace(cells[:count]) for cells in columns]
+        plain = delimited(text, separator) + "\n"
+        lines, columns, beyond = _parse(plain, separator, width)
+        count, last = len(lines) - 1, int(lines[-1])
+        columns = [cells[:count] for cells in columns]
+        if not plain.isascii() or any(c in plain for c in _PADDING if c != delimiter_of(separator)):
+            columns = [*map(pc.utf8_trim_whitespace, columns)]
         beyond.pop(count, None)
-        yield Block(first + lines[:count], trimmed, beyond)
-        last = int(lines[-1])
-        first, text = first + last, "" if last == text.count("\n") else text.split("\n", last)[-1]
+        yield Block(first + lines[:count], columns, beyond)
+        is_open = '"' in text and last != text.count("\n")
+        first, text = first + last, text.split("\n", last)[-1] if is_open else ""
         if text and (not more or len(text) > MAX_LINE_LENGTH):
             raise DataError(f"{path}, line {first}: a quote is opened and never closed")
+
+
+def _one_ahead(texts: Iterator[Line]) -> Iterator[Line]:
+    """A thread decodes the next block while Arrow parses this one."""
+    with ThreadPoolExecutor(1) as thread:
+        text = next(texts, None)
+        while text is not None:
+            coming = thread.submit(next, texts, None)
+            yield text
+            text = coming.result()
 
 
 def _parse(text: str, separator: str, width: int) -> Block:

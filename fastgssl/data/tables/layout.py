@@ -100,6 +100,9 @@ class TextTable(Table):
         self.lines, self._blocks, self._known = np.concatenate(lines), (), None
         if not len(self.lines):
             raise self.error(self.sample[0][0], "the header is repeated, and no row follows")
+        if self.lines[-1] - self.lines[0] == len(self.lines) - 1:
+            self.lines = range(self.lines[0], self.lines[-1] + 1)
+        pa.default_memory_pool().release_unused()
 
     def _body(self) -> Iterator[Line]:
         """The text from the first row on, with empty lines for its comments."""

@@ -17,7 +17,7 @@ Line = tuple[int, str]
 Row = tuple[int, list[str]]
 
 WHITESPACE = " "
-_BLOCK_CHARACTERS = 2**21
+_BLOCK_CHARACTERS = 2**20
 _SEPARATORS = ("\t", ";", "|", ",")
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "whitespace": WHITESPACE, "space": WHITESPACE}
 _COMMA_OUTSIDE_A_NUMBER = re.compile(r"(?<!\d),|,(?!\d)")

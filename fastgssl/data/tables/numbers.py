@@ -1,6 +1,7 @@
 """Cells as numbers, with either decimal mark."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterable
 
@@ -28,6 +29,7 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
+@functools.lru_cache(2**12)
 def is_value(cell: str) -> bool:
     return (
         is_number(_SPACED.sub("", cell)) and not _DOTTED.search(cell)

@@ -37,7 +37,7 @@ class Table:
     header_line = 0
     header: list[str] | None
     sample: list[Row]
-    lines: np.ndarray
+    lines: np.ndarray | range
 
     def __init__(self, where: Path | str, options: ReadOptions, typed: pa.Table) -> None:
         self.path, self.options = Path(where), options
@@ -48,7 +48,7 @@ class Table:
         columns = [part for name, cells in ordered for part in _plain(name.strip(), cells)]
         self.header, self.width = [name for name, _ in columns], len(columns)
         self.columns = dict(enumerate(cells for _, cells in columns))
-        self.lines = np.arange(1, len(typed) + 1, dtype=np.uint32)
+        self.lines = range(1, len(typed) + 1)
         texts = [self.texts(column, SAMPLE_ROWS).to_pylist() for column in self.columns]
         self.sample = list(enumerate(map(list, zip(*texts, strict=True)), 1))
 
@@ -81,8 +81,8 @@ class Table:
     def error(self, line: int, problem: str) -> DataError:
         return DataError(f"{self.path}, {self.unit} {line}: {problem}")
 
-    def sampled(self, column: int) -> list[str]:
-        return [row[column] for _, row in self.sample if column < len(row)]
+    def sampled(self, column: int, rows: int | None = None) -> list[str]:
+        return [row[column] for _, row in self.sample[:rows] if column < len(row)]
 
     def column(self, name: str, flag: str) -> int:
         """The column that the user named, by heading or by number from 1."""
