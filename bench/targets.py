@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from bench import schedule
+from bench import reading, schedule
 from bench.markdown import replace_table
 from bench.measured import Measured
 from fastgssl.backends import plans
@@ -131,5 +131,6 @@ def write_tables(root: Path, found: Measured) -> None:
         *_others(found),
         *_over_many("Each drop-in over its own op", drop_ins, len(drop_ins), OWN_OP, 0.91),
         *_small_drop_ins(found),
+        *(_row(*verdict) for verdict in reading.verdicts(root)),
     ]
     replace_table(root / PAGE, "targets", ["What", "Target", "Measured", "Verdict"], rows)

@@ -1,10 +1,14 @@
-.PHONY: bench bench-quick bench-results tables
+.PHONY: bench bench-quick bench-reading bench-results tables
 
 bench: $(READY) ## Time every case against its peers (BENCH_ARGS="-k info_nce" picks some)
 	$(PYTHON) -m pytest bench/test_targets.py -q -rs --benchmark-columns=median,iqr,rounds $(BENCH_ARGS)
 
 bench-quick: $(READY) ## Sweep the ops at small sizes, in under two minutes
 	$(PYTHON) -m bench sweep --quick
+
+bench-reading: $(READY) ## Time the reading of 3 and 30 million edges against pyarrow, in 2 minutes
+	$(PYTHON) -m bench.reading
+	$(PYTHON) -m bench.tables
 
 bench-results: $(READY) ## Measure results/cpu.json again, in 20 minutes (BENCH_ARGS=--resume goes on)
 	$(PYTHON) -m bench.schedule $(BENCH_ARGS)
