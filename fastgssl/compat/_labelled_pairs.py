@@ -9,23 +9,25 @@ from torch import Tensor
 from fastgssl.backends.precision import add_rows, take_rows
 from fastgssl.backends.primitives.bounds import check_range
 from fastgssl.ops import checks
+from fastgssl.ops.logsumexp import compact_ids
 
 
 class Classes:
     """Pairs by label. With `itself`, row i and column i are no pair of either kind."""
 
     def __init__(self, labels: Tensor, ref_labels: Tensor, itself: bool) -> None:
-        names, ids = torch.cat((labels, ref_labels)).unique(return_inverse=True)
-        self.rows, self.columns = ids.split([len(labels), len(ref_labels)])
-        self.itself, self.sizes = itself, self.columns.bincount(minlength=len(names))
+        (count,), (others,), both = labels.shape, ref_labels.shape, torch.cat((labels, ref_labels))
+        ids = compact_ids(both.int() if both.dtype == torch.bool else both).long()
+        self.rows, self.columns, self.itself = ids[:count], ids[count:], itself
+        self.sizes = torch.zeros_like(ids).index_add(0, self.columns, torch.ones_like(self.columns))
         self.positives = self.sizes[self.rows] - int(itself)  # of each row
-        self.num_positives = int(self.positives.sum())
-        self.num_negatives = len(labels) * (len(ref_labels) - itself) - self.num_positives
+        self.num_positives = self.positives.sum()
+        self.num_negatives = count * (others - int(itself)) - self.num_positives
 
     def positive_pairs(self) -> tuple[Tensor, Tensor]:
         """(anchors, positives), in the order of the matrix's entries."""
         members = self.sizes[self.rows]
-        anchors = members.repeat_interleave()
+        anchors = torch.repeat_interleave(members)
         firsts = (self.sizes.cumsum(0) - self.sizes)[self.rows] - (members.cumsum(0) - members)
         places = torch.arange(len(anchors), device=anchors.device) + firsts[anchors]
         others = self.columns.argsort(stable=True)[places]

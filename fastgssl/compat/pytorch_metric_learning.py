@@ -35,13 +35,23 @@ __all__ = ["NTXentLoss", "SupConLoss"]
 
 _LISTED_A_ROW = 256  # more positives than this are swept with all pairs, in linear memory
 
-# Each term's loss, and the anchors or the pairs that they belong to. None is a loss of zero.
-_Terms = tuple[Tensor, Any] | None
+# Each term's loss, and the anchors or the pairs that they belong to.
+_Terms = tuple[Tensor, Any]
 
 
 def _is_the_peers(value: object, *names: str) -> bool:
     kind = type(value)
     return kind.__name__ in names and kind.__module__.startswith("pytorch_metric_learning.")
+
+
+def _has_a_loss(positives: Any, negatives: Any) -> Any:
+    """The peer gives 0 unless there are pairs of both kinds, and more than one of some kind."""
+    return (positives > 0) & (negatives > 0) & (positives + negatives > 2)
+
+
+def _can_read(x: Tensor) -> bool:
+    """Whether a value can steer the code, with no wait for a device and no graph break."""
+    return x.is_cpu and not torch.compiler.is_compiling()
 
 
 class _PairLoss(nn.Module):
@@ -92,23 +102,24 @@ class _PairLoss(nn.Module):
         pairs: Classes | tuple[Tensor, ...]
         if indices_tuple is not None:
             pairs = listed_pairs(indices_tuple, x, y)
-            counts = len(pairs[0]), len(pairs[2])
+            costs = _has_a_loss(len(pairs[0]), len(pairs[2]))
         elif labels is None:
             raise ValueError("labels and indices_tuple cannot both be None")
         else:
             # As in the peer, one tensor of labels on both sides means that row i is column i.
             others = labels if ref_emb is None or ref_labels is None else ref_labels
-            others = _checked_labels("ref_labels", others, y)
-            pairs = Classes(labels, others, others is labels)
-            counts = pairs.num_positives, pairs.num_negatives
-        terms: _Terms = None
-        if min(counts) > 0 and max(counts) > 1:
-            normalize = self._normalizes()
-            if isinstance(pairs, Classes) and normalize is not None:
+            pairs = Classes(labels, _checked_labels("ref_labels", others, y), others is labels)
+            costs = _has_a_loss(pairs.num_positives, pairs.num_negatives)
+        terms: _Terms | None = None
+        normalize = self._normalizes()
+        if isinstance(pairs, Classes) and normalize is not None:
+            if self.reducer is None and not _can_read(x) and min(x.shape[0], y.shape[0]) > 1:
+                terms = self._fused(x, y, pairs, temperature, normalize)[0] * costs, None
+            elif costs:
                 terms = self._fused(x, y, pairs, temperature, normalize)
-            else:
-                listed = pairs.all_pairs() if isinstance(pairs, Classes) else pairs
-                terms = self._listed(self._similarities(x, y) / temperature, listed)
+        elif costs:
+            listed = pairs.all_pairs() if isinstance(pairs, Classes) else pairs
+            terms = self._listed(self._similarities(x, y) / temperature, listed)
         return self._reduced(terms, x, labels)
 
     def _normalizes(self) -> bool | None:
@@ -128,7 +139,7 @@ class _PairLoss(nn.Module):
         matrix = wide(self.distance(x, y))
         return matrix if self.distance.is_inverted else -matrix
 
-    def _reduced(self, terms: _Terms, embeddings: Tensor, labels: Tensor | None) -> Any:
+    def _reduced(self, terms: _Terms | None, embeddings: Tensor, labels: Tensor | None) -> Any:
         parts: dict[str, dict[str, Any]] = {"loss": _already_reduced(0)}
         if terms is not None:
             kind = self._REDUCTION_TYPE
@@ -186,17 +197,20 @@ class NTXentLoss(_PairLoss):
             x_ids=classes.rows,
             y_ids=None if triangle else classes.columns,
         )
-        if self.reducer is None and classes.num_positives > _LISTED_A_ROW * len(x):
+        count = x.shape[0]
+        if self.reducer is None and (
+            not _can_read(x) or classes.num_positives > _LISTED_A_ROW * count
+        ):
 
             def pair_loss(s: Tensor) -> Tensor:
                 positive = classes.rows[:, None] == classes.columns
                 if classes.itself:
-                    numbers = torch.arange(len(x), device=x.device)
+                    numbers = torch.arange(count, device=x.device)
                     positive = positive & (numbers[:, None] != numbers)
                 return softplus(negatives[:, None] - s / temperature) * positive
 
             total = pairwise_reduce(pair_loss, x, y, reduction="sum")
-            return total / classes.num_positives, None
+            return total / classes.num_positives.clamp(min=1), None
         anchors, positives = classes.positive_pairs()
         edges = Graph.from_edge_index(torch.stack((anchors, positives)), num_nodes=(len(x), len(y)))
         margins = take_rows(negatives, anchors) - edge_dot(edges, x, y) / temperature

@@ -23,6 +23,7 @@ from fastgssl.compat import (
     open_clip,
     pyg,
     pygcl,
+    pytorch_metric_learning,
     torch_scatter,
     torch_sparse,
 )
@@ -130,6 +131,16 @@ CASES = {
         lambda _, a, b, *__: info_nce.info_nce(a, b, torch.stack((-a, b), 1), 0.5, "sum", "paired"),
     ),
     "ClipLoss": (open_clip.ClipLoss, lambda m, a, b, *_: m(a, b, a[0, 0].sigmoid(), b[0, 0])),
+    "SigLipLoss": (open_clip.SigLipLoss, lambda m, a, b, *_: m(a, b, a[0, 0].sigmoid(), b[0, 0])),
+    "DebiasedInfoNCE HardnessInfoNCE": (
+        dual(pygcl.HardnessInfoNCE(0.3), "L2L"),
+        lambda m, a, b, *_: m(a, b),
+    ),
+    "NTXentLoss by label": (
+        pytorch_metric_learning.NTXentLoss,
+        lambda m, a, b, e, batch: m(a + b, batch),
+    ),
+    "SupConLoss": (pytorch_metric_learning.SupConLoss, lambda m, a, b, e, batch: m(a + b, batch)),
     "SamplesLoss": (lambda: geomloss.SamplesLoss("gaussian", blur=2), lambda m, a, b, *_: m(a, b)),
     "SamplesLoss weighted": (
         lambda: geomloss.SamplesLoss("energy"),

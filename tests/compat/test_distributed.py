@@ -12,6 +12,7 @@ from tests.contract.tolerance import assert_close
 from tests.distributed.ranks import run_on_ranks
 
 CLIP_MODES = list(itertools.product([False, True], repeat=2))  # local_loss, gather_with_grad
+SIGLIP_EXCHANGES = ["gather", "shift", "bidir", "reduce"]
 UNEQUAL = [5, 0, 3]
 
 
@@ -34,6 +35,13 @@ def clip_results(group, mode):
     return evaluate(losses[0], *inputs), evaluate(losses[1], *inputs, dtype=torch.float64)
 
 
+def siglip_results(group, exchange):
+    place = {"rank": group.rank(), "world_size": group.size(), "dist_impl": exchange}
+    ours, theirs = (module.SigLipLoss(**place) for module in (open_clip, load("open_clip.loss")))
+    inputs = *views(group.rank()), torch.tensor(1.5), torch.tensor(-2.0)
+    return evaluate(ours, *inputs), evaluate(theirs, *inputs, dtype=torch.float64)
+
+
 def lightly_results(group, size):
     results = []
     theirs = load("lightly.loss.ntx_ent_loss")
@@ -52,6 +60,7 @@ def uneven_losses(**place):
     anchors_only = open_clip.ClipLoss(True, False, **place)
     return [
         functools.partial(clip, logit_scale=2.0),
+        functools.partial(open_clip.SigLipLoss(**place), logit_scale=2.0, logit_bias=-1.0),
         lightly.NTXentLoss(gather_distributed=True),
         lightly.NTXentLoss(0.3, (20, 5), gather_distributed=True),
         lambda a, b: anchors_only(a, b, 2.0) if place else one_sided(a, b),
@@ -79,6 +88,7 @@ def error_with_one_wrong_rank(group):
 
 def everything(group):
     results = {mode: clip_results(group, mode) for mode in CLIP_MODES}
+    results |= {exchange: siglip_results(group, exchange) for exchange in SIGLIP_EXCHANGES}
     results |= {size: lightly_results(group, size) for size in (0, (40, 5))}
     return results | {"unequal": unequal_results(group), "error": error_with_one_wrong_rank(group)}
 
@@ -88,7 +98,7 @@ def test_three_ranks():
     peer("open_clip.loss")
     peer("lightly.loss.ntx_ent_loss")
     ranks = run_on_ranks(3, everything)
-    for setting in [*CLIP_MODES, 0, (40, 5)]:
+    for setting in [*CLIP_MODES, *SIGLIP_EXCHANGES, 0, (40, 5)]:
         ours, theirs = zip(*(results[setting] for results in ranks), strict=True)
         if setting == (True, True):
             # Each logit is computed on one rank, so only the mean, which DDP takes, is the peer's.
