@@ -4,6 +4,7 @@ A torch release may drop any of them. Each has a fallback that is slower and giv
 """
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -103,3 +104,20 @@ def watch_for_writes(x: Tensor) -> Callable[[], Tensor | None]:
 def extension_file() -> str | None:
     """The library through which torch's C interface is reached."""
     return getattr(getattr(torch, "_C", None), "__file__", None)
+
+
+def never_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`torch.compiler.disable`, without its second of imports where nothing can be compiling."""
+    return _disabled(function) if "torch._dynamo" in sys.modules else function
+
+
+_disabled = functools.cache(torch.compiler.disable)
+
+
+def compiler_failure() -> type[Exception]:
+    """What `torch.compile` raises when its backend fails, as it does without a C++ compiler."""
+    try:
+        from torch._dynamo.exc import ShortenTraceback
+    except ImportError:
+        return RuntimeError
+    return ShortenTraceback

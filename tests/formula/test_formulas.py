@@ -23,6 +23,7 @@ def in_place(s, mine, theirs):
     alias = s.to(s.dtype)
     s /= 0.5
     alias.clamp_(max=2.0)
+    s **= 3
     s[mine == theirs] = 0.25
     keep = mine > 0
     return functional.relu(s + 1, inplace=True).mul(keep).masked_fill_(s < -1, 3.0)
@@ -49,12 +50,24 @@ def with_operators(s, mine, theirs):
     return (1 - s) ** 2 + 2**s + 1 / (3 + abs(s)) - s * np.float32(0.5) + torch.max(s, -s / 2)
 
 
+def with_rewritten_calls(s, mine, theirs):
+    same = torch.broadcast_tensors(s, (mine == theirs).type(s.dtype))[1]
+    return functional.prelu(s, s.new_tensor([0.3])).fill_diagonal_(2.0) * s.data + same * s
+
+
+def with_a_print(s, mine, theirs):
+    first = s.sin()
+    print(s.shape)
+    return first * s
+
+
 ALLOWED = [
     in_place,
     with_frozen_weights,
     with_the_shape,
     with_losses,
     with_operators,
+    with_rewritten_calls,
     lambda s, mine, theirs: s,
     lambda s, mine, theirs: s * (theirs / theirs.sum()).to(s.dtype),
     lambda s, mine, theirs: functional.dropout(s, 0.5, training=False),
@@ -73,8 +86,10 @@ def test_elementwise_code_gives_the_dense_result(formula):
 
 @pytest.mark.slow
 def test_the_same_code_is_recorded_under_torch_compile():
+    formulas = [formula for formula in ALLOWED if formula is not with_frozen_weights]
+
     def everything(s, mine, theirs):
-        return sum(formula(s.clone(), mine, theirs) for formula in ALLOWED)
+        return sum(formula(s.clone(), mine, theirs) for formula in formulas)
 
     def loss(x, y, *labels):
         return pairwise_reduce(everything, x, y, *labels)
@@ -167,7 +182,8 @@ REFUSED = {
     "`cat`": lambda s: torch.cat([s, s]),
     "`matmul`": lambda s: s @ torch.eye(M),
     "`where`": lambda s: torch.where(s > 0)[0],
-    "`fill_diagonal_`.*row numbers": lambda s: s.fill_diagonal_(-math.inf),
+    "`triu`.*row numbers": torch.triu,
+    "`__float__`.*torch's functions": math.exp,
     "`dropout`.*random": functional.dropout,
     "`rand_like`.*random": lambda s: s * torch.rand_like(s),
     "`__bool__`.*torch.where": lambda s: s if s > 0 else -s,
@@ -180,6 +196,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
 @pytest.mark.parametrize(("message", "formula"), REFUSED.items(), ids=REFUSED)
 def test_other_code_is_refused(message, formula):
     with pytest.raises((ValueError, TypeError), match=message):
@@ -194,7 +211,15 @@ def test_code_that_escapes_the_recorder_is_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("formula", [lambda s: s + s.T, Reversed.apply, lambda s: s.softmax(1)])
+@pytest.mark.parametrize("formula", [with_frozen_weights, with_a_print])
+def test_a_graph_break_in_a_formula_changes_nothing(formula):
+    compiled = torch.compile(pairwise_reduce, backend="eager")
+    assert_matches(compiled, reference.pairwise_reduce, formula, *arguments())
+    torch.compiler.reset()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("formula", [lambda s: s + s.T, Reversed.apply])
 def test_torch_compile_refuses_it_too(formula):
     compiled = torch.compile(lambda x: pairwise_reduce(formula, x, x), backend="eager")
     with pytest.raises(ValueError, match="formula must"):
@@ -213,10 +238,10 @@ def test_every_listed_call_is_elementwise():
                     whole = function(*given, **options)
                 except (TypeError, RuntimeError):
                     continue
-                if whole is NotImplemented or (name.endswith((".max", ".min")) and count == 1):
-                    continue  # the second is refused
+                if not torch.is_tensor(whole) or (name.endswith((".max", ".min")) and count == 1):
+                    continue  # such forms are refused
                 part = function(*given[:, 1:3, :3], **options)
                 torch.testing.assert_close(part, whole[1:3, :3], equal_nan=True, msg=name)
                 tried.add(name.partition(".")[2])
     untried = {name.partition(".")[2] for name in elementwise.FUNCTIONS} - tried
-    assert untried == {"where", "masked_fill", "full_like", "threshold", "polygamma"}
+    assert untried == {"where", "masked_fill", "fill", "full_like", "threshold", "polygamma"}

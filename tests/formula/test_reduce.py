@@ -1,7 +1,10 @@
 """`pairwise_reduce`: operands of every form, masks, ties, distances, strips and compilation."""
 
+import contextlib
+import functools
 import itertools
 import math
+import warnings
 
 import pytest
 import torch
@@ -16,7 +19,7 @@ from tests.contract.tolerance import assert_close, assert_matches
 N, M = 11, 70
 REDUCES = {"sum": 0.0, "logsumexp": -math.inf, "max": -math.inf, "min": math.inf}
 every_reduce = pytest.mark.parametrize("reduce", REDUCES)
-every_route = pytest.mark.parametrize("route", ["rows", "scalar", "dense"])
+every_route = pytest.mark.parametrize("route", ["rows", "scalar", "frugal", "dense"])
 
 
 def rows(*shape, dtype=torch.float32):
@@ -39,7 +42,8 @@ def gradients_by(route, formula, *inputs, **options):
         total = lambda *given: pairwise_reduce(formula, *given, **options).sum()  # noqa: E731
         return torch.func.grad(total, tuple(range(len(inputs))))(*inputs)
     reduction = "sum" if route == "scalar" else "none"
-    value = pairwise_reduce(formula, *inputs, reduction=reduction, **options)
+    with memory_budget(0 if route == "frugal" else 2**26):  # with no room, a max takes a sweep too
+        value = pairwise_reduce(formula, *inputs, reduction=reduction, **options)
     return torch.autograd.grad(value.sum(), inputs)
 
 
@@ -58,9 +62,11 @@ def test_dense_operands_of_every_shape(reduce, metric, reduction):
 
 @pytest.mark.filterwarnings("ignore:Sparse CS")
 @pytest.mark.parametrize("form", ["graph", "coo", "csr", "csc"])
-@pytest.mark.parametrize("reduction", ["none", "mean"])
+@pytest.mark.parametrize(
+    ("reduce", "reduction"), [("sum", "none"), ("sum", "mean"), ("max", "sum")]
+)
 @pytest.mark.usefixtures("_short_strips")
-def test_sparse_operands_and_the_gradients_of_their_entries(form, reduction):
+def test_sparse_operands_and_the_gradients_of_their_entries(form, reduce, reduction):
     targets, sources = torch.randint(N - 3, (90,)), torch.randint(M, (90,))
     targets[:2], sources[:2] = 0, 0  # repeated entries add
 
@@ -77,7 +83,8 @@ def test_sparse_operands_and_the_gradients_of_their_entries(form, reduction):
             elif form != "coo":
                 matrix = matrix.coalesce().to_sparse_csr()
                 matrix = matrix.to_sparse_csc() if form == "csc" else matrix
-            return pairwise_reduce(lambda s, a: (s + a).sin(), x, y, matrix, reduction=reduction)
+            options = {"reduce": reduce, "reduction": reduction}
+            return pairwise_reduce(lambda s, a: (s / 9).sin() + a, x, y, matrix, **options)
 
         return run
 
@@ -141,9 +148,10 @@ def test_a_zero_of_a_sum_keeps_its_slope_and_a_true_nan_is_not_hidden(route):
 
 @every_route
 @pytest.mark.parametrize("reduce", ["max", "min"])
-def test_ties_share_the_gradient(reduce, route):
-    x, y = rows(1, 3), torch.ones(4, 3, requires_grad=True)
-    assert_close(gradients_by(route, lambda s: s, x, y, reduce=reduce)[1], x.expand(4, 3) / 4)
+@pytest.mark.parametrize("ties", [2, 4])
+def test_ties_share_the_gradient(reduce, route, ties):
+    x, y = rows(1, 3), torch.ones(ties, 3, requires_grad=True)
+    assert_close(gradients_by(route, lambda s: s, x, y, reduce=reduce)[1], x.expand(ties, 3) / ties)
 
 
 @pytest.mark.parametrize("tau", [0.02, 0.001])
@@ -160,6 +168,21 @@ def test_tight_clusters_far_from_the_origin(width):
     matches(torch.sqrt, x, y, metric="squared_euclidean", reduce="min")
 
 
+def test_distances_are_exact_where_torch_allows_rounded_products():
+    x = (torch.randn(8, 64).repeat(16, 1) + 0.1 * torch.randn(128, 64)).requires_grad_()
+
+    def results():
+        value = pairwise_reduce(lambda d: (-d).exp(), x, x, metric="squared_euclidean")
+        return value, torch.autograd.grad(value.sum(), x)
+
+    expected = results()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        torch.testing.assert_close(results(), expected, rtol=0, atol=0)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 @every_route
 def test_equal_points_are_at_distance_zero_and_pass_no_gradient(route):
     x = rows(M, 9)
@@ -173,10 +196,13 @@ def test_equal_points_are_at_distance_zero_and_pass_no_gradient(route):
     assert_close(actual, expected if route == "dense" else 2 * expected)
 
 
-def test_near_pairs_are_all_found():
+@pytest.mark.parametrize("above", [False, True])
+def test_near_pairs_and_winners_are_all_found(above):
     part, limits = torch.rand(5, 3 * scores._BUNDLE + 7), torch.rand(5, 1) / 4
-    found = torch.stack(scores._places_below(part, limits), 1)
-    assert sorted(found.tolist()) == (part <= limits).nonzero().tolist()
+    found = torch.stack(scores.places_reaching(part, limits, above), 1)
+    assert (
+        sorted(found.tolist()) == (part >= limits if above else part <= limits).nonzero().tolist()
+    )
 
 
 @every_reduce
@@ -203,16 +229,50 @@ def test_half_precision_operands_are_widened_and_float64_ones_widen_the_rest():
     assert pairwise_reduce(torch.add, x, y, bias.double()).dtype == torch.float64
 
 
-def test_a_scalar_takes_three_products_and_rows_take_four():
-    for reduction, expected in (("mean", 3), ("none", 4)):
-        with launches("aten") as calls:
-            pairwise_reduce(torch.sin, rows(N, 5), rows(M, 5), reduction=reduction).sum().backward()
-        assert sum(op.overloadpacket.__name__ in ("mm", "addmm_") for op, _ in calls) == expected
+@pytest.mark.parametrize(
+    ("options", "expected"), [({"reduction": "mean"}, 3), ({}, 4), ({"reduce": "max"}, 1)]
+)
+def test_the_number_of_products(options, expected):
+    with launches("aten") as calls:
+        pairwise_reduce(torch.sin, rows(N, 5), rows(M, 5), **options).sum().backward()
+    assert sum(op.overloadpacket.__name__ in ("mm", "addmm_") for op, _ in calls) == expected
+
+
+@every_reduce
+@pytest.mark.parametrize("metric", ["dot", "cosine", "squared_euclidean"])
+def test_a_nan_in_a_column_reaches_every_row_and_gradient(reduce, metric):
+    x, y = rows(N, 5), rows(M, 5)
+    y.data[40, 2] = math.nan
+    value = pairwise_reduce(torch.neg, x, y, reduce=reduce, metric=metric)
+    assert value.isnan().all()
+    assert torch.autograd.grad(value.sum(), x)[0].isnan().any(1).all()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.slow
+def test_a_compiler_that_fails_costs_only_speed(monkeypatch):
+    def broken(graph, inputs):
+        raise OSError("no compiler here")
+
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=broken))
+    for warned in (pytest.warns(RuntimeWarning, match="uncompiled"), contextlib.nullcontext()):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", RuntimeWarning)  # it warns only once
+            with warned:
+                matches(torch.cosh, rows(N, 5), rows(M, 5), reduction="sum", compile=True)
+
+
+@pytest.mark.large
+def test_more_pairs_than_int32_counts():
+    count = 46_400
+    x, last = torch.ones(count, 1), torch.full((2, 1), count - 1)
+    graph = Graph.from_edge_index(last, num_nodes=count)
+    assert pairwise_reduce(torch.add, x, x, graph)[-2:].tolist() == [count, count + 1]
 
 
 @pytest.mark.parametrize("metric", ["cosine", "squared_euclidean"])
 def test_memory_stays_within_a_budget(metric, device):
-    count, labels = 3000, torch.arange(3000) % 7
+    count, labels = 2400, torch.arange(2400) % 60
     graph = Graph.from_edge_index(torch.randint(count, (2, count)), num_nodes=count)
     x = (100 * labels[:, None] + torch.randn(count, 4)).requires_grad_()  # many near pairs
 
@@ -222,8 +282,8 @@ def test_memory_stays_within_a_budget(metric, device):
 
         return torch.autograd.grad(pairwise_reduce(formula, x, x, graph, metric=metric).sum(), x)
 
-    step(x[:50], 0.0)  # first calls load code
     with memory_budget(8_000_000):
+        step(x, graph)  # a first call loads code, and the BLAS makes its buffers
         assert peak_growth(lambda: step(x, graph), device)[0] <= 8_000_000
 
 

@@ -7,6 +7,7 @@ operands      the formula's other arguments, and their strips
 scores        the strips of scores, and the products that carry gradients back
 step          one strip's row results and slopes
 sweep         the loop over strips
+winners       a max or a min, from the pairs that attain it
 dense         the same results from the whole matrix, for higher derivatives
 rule          the autograd rule, and the op that `torch.compile` sees
 shares        the columns of other ranks

@@ -53,10 +53,15 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     and callable(getattr(space, name, None))
 }
 # From a function to its name in FUNCTIONS, and from an in-place one to that of its plain form.
-NAMES = {function: name for name, function in FUNCTIONS.items()}
-IN_PLACE = {
+# An operator goes by its own name too, since `torch.compile` passes a copy of its function.
+NAMES: dict[object, str] = {function: name for name, function in FUNCTIONS.items()}
+NAMES |= {name.removeprefix("Tensor."): name for name in FUNCTIONS if name.endswith("__")}
+NAMES["pow"] = "Tensor.__pow__"
+IN_PLACE: dict[object, str] = {
     getattr(_SPACES[prefix], name + "_"): f"{prefix}.{name}"
     for prefix, _, name in (qualified.partition(".") for qualified in FUNCTIONS)
     if hasattr(_SPACES[prefix], name + "_")
-} | {getattr(Tensor, name): f"Tensor.{plain}" for name, plain in _AUGMENTED.items()}
-IN_PLACE[Tensor.fill_] = "torch.fill"
+}
+for _name, _plain in _AUGMENTED.items():
+    IN_PLACE[_name] = IN_PLACE[getattr(Tensor, _name)] = f"Tensor.{_plain}"
+IN_PLACE |= {Tensor.fill_: "torch.fill", "pow_": "Tensor.__pow__"}

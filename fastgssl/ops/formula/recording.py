@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from fastgssl.backends.torch_internals import never_compiled
 from fastgssl.ops.formula import elementwise, operands
 from fastgssl.ops.formula.operands import Operand
 from fastgssl.ops.formula.program import word_for
@@ -146,8 +147,9 @@ class _Recorder(TorchFunctionMode):
             args = [self._real(a) for a in args]
             kwargs = {key: self._real(value) for key, value in kwargs.items()}
         tensors = _tensors_in([*args, *kwargs.values()])
-        in_place = func in elementwise.IN_PLACE or bool(kwargs.get("inplace"))
-        known = elementwise.IN_PLACE.get(func) or elementwise.NAMES.get(func)
+        key = func if func in elementwise.NAMES or func in elementwise.IN_PLACE else f"{name}"
+        in_place = key in elementwise.IN_PLACE or bool(kwargs.get("inplace"))
+        known = elementwise.IN_PLACE.get(key) or elementwise.NAMES.get(key)
         if known is not None and not _used_elementwise(known, args, kwargs):
             known = None
         if not any(self._find(x) is not None for x in tensors):
@@ -161,14 +163,32 @@ class _Recorder(TorchFunctionMode):
             return func(*[self._sample(a) for a in args], **kwargs)
         if name in ("to", "type_as") and self._find(args[0]) is None:
             return func(args[0], *[self._sample(a) for a in args[1:]], **kwargs)
+        if known is None:
+            return self._rewrite(name, args, kwargs)
+        return self._record(known, args, kwargs, in_place)
+
+    def _rewrite(self, name: str, args: Sequence[Any], kwargs: Any) -> Any:
+        """Record a call that is elementwise in this use, through the calls that always are."""
         if name == "__setitem__" and _fills_a_mask(*args[1:]):
-            self._record("Tensor.masked_fill", args, {}, True)
-            return None
+            return self._record("Tensor.masked_fill", args, {}, True)
         if name == "dropout" and not (kwargs.get("training", True) and kwargs.get("p", 0.5)):
             return args[0]
-        if known is None:
-            raise _refusal(name)
-        return self._record(known, args, kwargs, in_place)
+        if name == "fill_diagonal_" and len(args) == 2 and not kwargs:
+            rows, columns = (torch.arange(size, device=self.device) for size in self.shape)
+            diagonal = self._record("torch.eq", (rows[:, None], columns), {}, False)
+            return self._record("Tensor.masked_fill", (args[0], diagonal, args[1]), {}, True)
+        if name == "data":
+            return self._record("Tensor.detach", args, {}, False)
+        if name == "type" and len(args) == 2 and isinstance(args[1], torch.dtype):
+            return self._record("Tensor.to", args, {}, False)
+        if name == "prelu" and len(args) == 2:  # its weight is one number, or one a column
+            positive = self._record("torch.gt", (args[0], 0), {}, False)
+            scaled = self._record("torch.mul", args, {}, False)
+            return self._record("torch.where", (positive, args[0], scaled), {}, False)
+        if name == "broadcast_tensors":
+            whole = next(x for x in args if self._find(x) is not None)
+            return tuple([self._record("Tensor.expand_as", (x, whole), {}, False) for x in args])
+        raise _refusal(name)
 
     def _record(self, name: str, args: Sequence[Any], kwargs: Any, in_place: bool) -> Tensor:
         short = name.partition(".")[2]
@@ -191,10 +211,16 @@ class _Recorder(TorchFunctionMode):
         )
         if sample.device != self.device or sample.is_complex():
             raise ValueError(f"formula must stay real and on {self.device}, and `{short}` does not")
+        frozen = self.differentiable and not torch.is_grad_enabled()
+        if frozen and torch.compiler.is_compiling():  # there, the two look alike
+            raise ValueError(
+                "formula must not use no_grad or a custom autograd.Function under "
+                "torch.compile(fullgraph=True): write it with detach"
+            )
         word = self._write(" ".join([name, *words]))
         if target is not None and short in _CASTS and sample.dtype == target.sample.dtype:
             in_place = not kwargs.get("copy")  # torch returns the tensor itself
-        elif self.differentiable and not torch.is_grad_enabled():
+        elif frozen:
             if in_place:
                 raise ValueError(f"formula must not apply `{short}` in place under no_grad")
             word = self._write(f"Tensor.detach {word}")
@@ -275,8 +301,12 @@ def _refusal(name: str) -> ValueError:
         advice = "it is random, and backward could not repeat it; pass the draws as an operand"
     elif name in elementwise.LOSSES:
         advice = 'give it reduction="none"'
-    elif name in ("__bool__", "item", "__float__"):
-        advice = "choose between values with torch.where"
+    elif name in ("__bool__", "__getitem__", "__setitem__", "embedding"):
+        advice = "choose between values with torch.where, and pass a row's own terms as an operand"
+    elif name in ("__array__", "numpy", "item", "__float__"):
+        advice = "use torch's functions, and not those of NumPy or math"
+    elif name in ("stack", "cat"):
+        advice = "combine the terms pair by pair, as torch.maximum and torch.logaddexp do"
     elif name.startswith(("diag", "fill_diagonal", "triu", "tril")):
         advice = "pass the row numbers as operands, shaped [N, 1] and [1, M], and compare them"
     else:
@@ -294,6 +324,18 @@ def record(
     formula: Callable[..., Any], arguments: Sequence[Any], x: Tensor, y: Tensor
 ) -> tuple[str, list[Operand]]:
     """The program of `formula(scores, *arguments)`, and its operands, for scores of `x` and `y`."""
+    if not torch.compiler.is_compiling():
+        return never_compiled(_record)(formula, arguments, x, y)
+    # A recording is traced whole or not at all. At a graph break inside a loop, torch.compile gives
+    # this function up, and it runs again by the line above.
+    for _ in range(1):
+        recorded = _record(formula, arguments, x, y)
+    return recorded
+
+
+def _record(
+    formula: Callable[..., Any], arguments: Sequence[Any], x: Tensor, y: Tensor
+) -> tuple[str, list[Operand]]:
     recorder = _Recorder(x, y)
     given = [recorder.given(operands.name_of(formula, k), a) for k, a in enumerate(arguments)]
     scores = recorder.matrix("v0", x.dtype)

@@ -9,6 +9,7 @@ from fastgssl.backends.precision import add_rows
 from fastgssl.backends.primitives.distances import near
 from fastgssl.backends.primitives.products import products, products_backward
 from fastgssl.backends.selection import requested, tile_loop_beats_blas
+from fastgssl.backends.torch.products import full_float32
 
 _BUNDLE = 32  # columns whose least distance is tested at once
 
@@ -23,15 +24,17 @@ class DotProducts:
         self._buffer: Tensor | None = None
 
     def strip(self, rows: slice) -> Tensor:
-        x = self.x[rows]
-        if tile_loop_beats_blas(x, self.y):
-            return products(requested(), x, self.y, None)
+        return self._product(self.x[rows], self.y)
+
+    def _product(self, x: Tensor, y: Tensor) -> Tensor:
+        if tile_loop_beats_blas(x, y):
+            return products(requested(), x, y, None)
         if self._buffer is None:
-            self._buffer = x.new_empty(len(x), len(self.y))
-        return torch.mm(x, self.y.T, out=self._buffer[: len(x)])
+            self._buffer = x.new_empty(len(x), len(y))
+        return torch.mm(x, y.T, out=self._buffer[: len(x)])
 
     def to_scores(self, rows: slice, part: Tensor) -> None:
-        """Turn a part of a strip into scores, in place."""
+        """Correct the scores of a part of a strip, in place."""
 
     def from_slopes(self, rows: slice, part: Tensor) -> None:
         """Turn the slopes of that part's scores into those that `add_gradients` takes."""
@@ -66,13 +69,24 @@ class SquaredDistances(DotProducts):
         centre = typical_point(x)
         super().__init__(x - centre, y - centre, need_x, need_y)
         self.points = x, y
-        self.x_norms, self.y_norms = self.x.square().sum(1, keepdim=True), self.y.square().sum(1)
+        self.x_norms, y_norms = (side.square().sum(1, keepdim=True) for side in (self.x, self.y))
+        # Two more columns let the product add the norms, which saves two passes over each strip.
+        self.y_extended = torch.cat((self.y, torch.ones_like(y_norms), y_norms), 1)
         self.limits = self.x_norms * (2 * near(x.shape[1]))  # near points have about equal norms
         self.row_sums, self.column_sums = x.new_zeros(len(x)), y.new_zeros(len(y))
 
+    def strip(self, rows: slice) -> Tensor:
+        norms = self.x_norms[rows]
+        extended = torch.cat((-2 * self.x[rows], norms, torch.ones_like(norms)), 1)
+        with full_float32(norms.device):
+            return self._product(extended, self.y_extended)
+
+    def add_gradients(self, rows: slice, slopes: Tensor) -> None:
+        with full_float32(slopes.device):
+            super().add_gradients(rows, slopes)
+
     def to_scores(self, rows: slice, part: Tensor) -> None:
-        torch.add(self.y_norms, part, alpha=-2, out=part).add_(self.x_norms[rows])
-        self.near = _places_below(part, self.limits[rows])
+        self.near = places_reaching(part, self.limits[rows])
         for i, j, differences in self._near_pairs(rows, part.numel()):
             part[i, j] = differences.square_().sum(1)
 
@@ -110,17 +124,19 @@ def typical_point(x: Tensor) -> Tensor:
     return sample[len(sample) // 2].nan_to_num(0, 0, 0)
 
 
-def _places_below(part: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
-    """The rows and columns of the few entries that are at most their row's limit.
+def places_reaching(part: Tensor, limits: Tensor, above: bool = False) -> tuple[Tensor, Tensor]:
+    """The rows and columns of the few entries that are at most their row's limit, or at least it.
 
-    A minimum over bundles of columns finds them several times faster than a comparison of each.
+    An extreme over bundles of columns finds them several times faster than a comparison of each.
     """
     if part.is_meta:
         return (part.new_empty(0, dtype=torch.int64),) * 2
+    reaches, misses = (torch.ge, torch.lt) if above else (torch.le, torch.gt)
     stride = part.shape[1] // _BUNDLE
-    rest = (part[:, _BUNDLE * stride :] <= limits).nonzero()
+    rest = reaches(part[:, _BUNDLE * stride :], limits).nonzero()
     bundles = part[:, : _BUNDLE * stride].unflatten(1, (_BUNDLE, stride))
-    i, first = (bundles.amin(1) > limits).logical_not_().nonzero().unbind(1)
-    found, place = (bundles[i, :, first] <= limits[i]).nonzero().unbind(1)
+    extremes = bundles.amax(1) if above else bundles.amin(1)
+    i, first = misses(extremes, limits).logical_not_().nonzero().unbind(1)  # a NaN may hide one
+    found, place = reaches(bundles[i, :, first], limits[i]).nonzero().unbind(1)
     rows, columns = i[found], first[found] + place * stride
     return torch.cat((rows, rest[:, 0])), torch.cat((columns, rest[:, 1] + _BUNDLE * stride))

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fastgssl.backends.torch_internals import compiler_failure
 from fastgssl.ops.formula.program import parse
 
 NEUTRAL = {"sum": 0.0, "logsumexp": -math.inf, "max": -math.inf, "min": math.inf}
@@ -18,7 +20,7 @@ class Step(NamedTuple):
     """What to do with a strip. `needs` says which of (scores, *operands) get a gradient."""
 
     program: str
-    reduce: str
+    reduce: str  # or "none", for the values themselves and no gradient
     needs: tuple[bool, ...]
 
     def run(
@@ -31,6 +33,8 @@ class Step(NamedTuple):
         every gradient is finite without it.
         """
         program, inputs = parse(self.program), (scores, *operands)
+        if self.reduce == "none":
+            return [program.run(scores, operands)]
         if not any(self.needs):
             return [_reduce_rows(program.run(scores, operands), self.reduce, None)[0]]
         # Each pair has its own copy of an operand, so that its slope can be dropped before the sum.
@@ -80,7 +84,29 @@ def _reduce_rows(values: Tensor, reduce: str, upstream: Tensor | None) -> tuple[
     return results, shares.mul_((upstream / totals).masked_fill_(best == NEUTRAL[reduce], 0))
 
 
-class Kind(NamedTuple):
+class Runner:
+    """Runs a step in the way that `execution` names."""
+
+    def __init__(self, step: Step, execution: str, on_cpu: bool) -> None:
+        self.step, self.execution = step, execution
+        # A CPU can look at the gradients for nothing, and mask them only once that is needed.
+        self.masked = execution != "eager" or not on_cpu
+
+    def __call__(self, scores: Tensor, *others: Tensor) -> Sequence[Tensor]:
+        if self.execution != "eager":
+            # A size of 1 would be compiled anew, and so would each size of a view's base.
+            build = _compiled if self.execution == "compiled" and min(scores.shape) > 1 else _traced
+            inputs = [x.contiguous().detach() for x in (scores, *others)]
+            return build(self.step, tuple(map(_Kind.of, inputs)))(*inputs)
+        results = self.step.run(scores, *others, masked=self.masked)
+        if self.masked or all(math.isfinite(gradient.sum()) for gradient in results[1:]):
+            return results
+        self.masked = True
+        del results
+        return self(scores, *others)
+
+
+class _Kind(NamedTuple):
     """What a traced step depends on in one of its arguments."""
 
     dtype: torch.dtype
@@ -88,23 +114,14 @@ class Kind(NamedTuple):
     varies: tuple[bool, ...]  # for each dimension, whether its size is other than 1
 
     @staticmethod
-    def of(x: Tensor) -> "Kind":
-        return Kind(x.dtype, x.device, tuple(size != 1 for size in x.shape))
+    def of(x: Tensor) -> "_Kind":
+        return _Kind(x.dtype, x.device, tuple(size != 1 for size in x.shape))
 
 
 @functools.lru_cache(maxsize=256)
-def traced(step: Step, kinds: tuple[Kind, ...], compile: bool) -> Callable[..., Sequence[Tensor]]:
-    """`step.run` as plain calls with no autograd, for strips of any size.
-
-    It writes the scores' gradient over the scores, and leaves that out of its results.
-    """
+def _traced(step: Step, kinds: tuple[_Kind, ...]) -> Callable[..., Sequence[Tensor]]:
+    """`step.run` as plain calls with no autograd, for strips of any size."""
     from torch.fx.experimental.proxy_tensor import make_fx  # a second to import
-
-    def overwrite(scores: Tensor, *others: Tensor) -> list[Tensor]:
-        results = step.run(scores, *others)
-        if step.needs[0]:
-            scores.copy_(results.pop(1))
-        return results
 
     def trace() -> Callable[..., Sequence[Tensor]]:
         examples = [
@@ -115,9 +132,27 @@ def traced(step: Step, kinds: tuple[Kind, ...], compile: bool) -> Callable[..., 
             )
             for kind in kinds
         ]
-        return make_fx(lambda *inputs: overwrite(*inputs), tracing_mode="symbolic")(*examples)
+        return make_fx(lambda *inputs: step.run(*inputs), tracing_mode="symbolic")(*examples)
 
     # A new thread has autograd on. The caller, inside a torch.library op, may have it off.
     with ThreadPoolExecutor(1) as pool:
-        graph = pool.submit(trace).result()
-    return torch.compile(graph, fullgraph=True, dynamic=True) if compile else graph
+        return pool.submit(trace).result()
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(step: Step, kinds: tuple[_Kind, ...]) -> Callable[..., Sequence[Tensor]]:
+    """`_traced`, fused by `torch.compile`. If that fails, it warns once and runs unfused."""
+    plain = _traced(step, kinds)
+    best = torch.compile(plain.forward, fullgraph=True, dynamic=True)  # type: ignore[attr-defined]
+
+    def run(*inputs: Tensor) -> Sequence[Tensor]:
+        nonlocal best
+        try:
+            return best(*inputs)
+        except compiler_failure() as error:
+            reason, best = str(error).strip().partition("\n")[0], plain
+            message = f"compile=True failed, so this formula runs uncompiled: {reason}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return plain(*inputs)
+
+    return run

@@ -1,6 +1,6 @@
 """The loop over strips: every row's result, and the gradients of their weighted sum."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from fastgssl.ops.formula.operands import Operand, Strips
 from fastgssl.ops.formula.program import parse
 from fastgssl.ops.formula.scores import DotProducts, SquaredDistances
-from fastgssl.ops.formula.step import Kind, Step, traced
+from fastgssl.ops.formula.step import Runner, Step
 
 _CPU_PART = 2**19  # pairs whose temporaries stay in the last-level cache
 _CPU_STRIP = 2**21
@@ -26,77 +26,88 @@ class Reduction(NamedTuple):
     budget: int  # the bytes for strips
 
 
-def sweep(
-    reduction: Reduction,
-    x: Tensor,
-    y: Tensor,
-    operands: Sequence[Operand],
-    needs: Sequence[bool],
-    upstream: Tensor,
-) -> tuple[Tensor, list[Tensor | None]]:
-    """The [N] results, and the gradients of (x, y, *operands) under `upstream`, where needed."""
-    count, columns = len(x), len(y)
-    height, part_height = _heights(reduction, x, columns, sum(needs[2:]))
-    scores = (SquaredDistances if reduction.distances else DotProducts)(x, y, *needs[:2])
-    strips = [
-        Strips(operand, (count, columns), part_height, need)
-        for operand, need in zip(operands, needs[2:], strict=True)
-    ]
-    learned = [operand for operand in strips if operand.gradient is not None]
-    step = Step(reduction.program, reduction.reduce, (needs[0] or needs[1], *needs[2:]))
-    run, results = _Runner(step, reduction.execution, x.is_cpu), x.new_empty(count)
-    for start in range(0, count, height):
-        tall = slice(start, min(start + height, count))
-        strip = scores.strip(tall)
-        for first in range(start, tall.stop, part_height):
-            rows = slice(first, min(first + part_height, tall.stop))
-            part = strip[first - start : rows.stop - start]
-            scores.to_scores(rows, part)
-            results[rows], *gradients = run(
-                part, upstream[rows], *(operand.read(rows, x.dtype) for operand in strips)
-            )
-            for operand, gradient in zip(learned, gradients, strict=True):
+class Sweep:
+    """The strips of scores and of operands. `needs` says which of (x, y, *operands) are learned."""
+
+    def __init__(
+        self,
+        reduction: Reduction,
+        x: Tensor,
+        y: Tensor,
+        operands: Sequence[Operand],
+        needs: Sequence[bool],
+    ) -> None:
+        self.reduction, self.needs, self.x = reduction, needs, x
+        self.height, self.part_height = _heights(reduction, x, len(y), sum(needs[2:]))
+        self.scores = (SquaredDistances if reduction.distances else DotProducts)(x, y, *needs[:2])
+        self.operands = [
+            Strips(operand, (len(x), len(y)), self.part_height, need)
+            for operand, need in zip(operands, needs[2:], strict=True)
+        ]
+
+    def strips(self) -> Iterator[slice]:
+        return _spans(0, len(self.x), self.height)
+
+    def parts(self, tall: slice, strip: Tensor) -> Iterator[tuple[slice, Tensor, list[Tensor]]]:
+        """The rows of each part of a strip, its scores, and its operands."""
+        for rows in _spans(tall.start, tall.stop, self.part_height):
+            part = strip[rows.start - tall.start : rows.stop - tall.start]
+            self.scores.to_scores(rows, part)
+            yield rows, part, [operand.read(rows, part.dtype) for operand in self.operands]
+
+    def run(self, upstream: Tensor) -> tuple[Tensor, list[Tensor | None]]:
+        """The [N] results, and the needed gradients of (x, y, *operands) under `upstream`."""
+        (program, reduce, _, execution, _), needs = self.reduction, self.needs
+        step = Step(program, reduce, (needs[0] or needs[1], *needs[2:]))
+        runner, results = Runner(step, execution, self.x.is_cpu), self.x.new_empty(len(self.x))
+        for tall in self.strips():
+            self._run_strip(runner, tall, upstream, results)
+        return results, [*self.scores.gradients(), *(operand.gradient for operand in self.operands)]
+
+    def _run_strip(self, runner: Runner, tall: slice, upstream: Tensor, results: Tensor) -> None:
+        strip, need_slopes = self.scores.strip(tall), runner.step.needs[0]
+        learned = [operand for operand in self.operands if operand.gradient is not None]
+        for rows, part, given in self.parts(tall, strip):
+            results[rows], *gradients = runner(part, upstream[rows], *given)
+            for operand, gradient in zip(learned, gradients[need_slopes:], strict=True):
                 operand.add_gradient(rows, gradient)
-            if step.needs[0]:
-                scores.from_slopes(rows, part)
-        if step.needs[0]:
-            scores.add_gradients(tall, strip)
-        del strip, part
-    return results, [*scores.gradients(), *(operand.gradient for operand in strips)]
+            if need_slopes:
+                if rows == tall and runner.masked:  # masked slopes are no view of anything else
+                    strip = part = gradients[0]
+                else:
+                    part.copy_(gradients[0])
+                self.scores.from_slopes(rows, part)
+            gradients = given = []  # freed before the next part's are made
+        if need_slopes:
+            self.scores.add_gradients(tall, strip)
+
+
+def _spans(start: int, stop: int, size: int) -> Iterator[slice]:
+    return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
 
 
 def _heights(reduction: Reduction, x: Tensor, columns: int, learned: int) -> tuple[int, int]:
-    """The rows of a strip, which is one product, and of the parts that the formula takes."""
-    row = columns * x.element_size()
-    temporaries = 2 * len(parse(reduction.program).calls) + 3 * learned + 6
-    temporaries += 12 * reduction.distances  # the places of near pairs, if all are
+    """The rows of a strip, which is one product, and of the parts that the formula takes.
+
+    The strip and a part's temporaries get a third of the budget each. The allocator's gaps and the
+    product's own buffers take the rest.
+    """
+    room, fused = (
+        reduction.budget // (3 * columns * x.element_size()),
+        reduction.execution == "compiled",
+    )
+    calls = len(parse(reduction.program).calls)
+    temporaries = calls // 4 + learned + 2 if fused else 2 * calls + 3 * learned + 4
+    temporaries += 4 * reduction.distances  # the places of near pairs, if many are
     if x.is_cpu:
-        part, strip = _CPU_PART // columns, max(_CPU_STRIP // columns, _CPU_ROWS)
+        strip = max(_CPU_STRIP // columns, _CPU_ROWS)
+        part = strip if fused else _CPU_PART // columns
     else:
         part = strip = _ACCELERATOR_STRIP // columns
-    least = 2 if reduction.execution == "compiled" else 1
-    part = max(least, min(part, reduction.budget // (2 * row * temporaries)))
-    return max(1, min(strip, reduction.budget // (2 * row)) // part) * part, part
+    part = max(1 + fused, _rounded(min(part, room // temporaries)))
+    return max(1, min(strip, room) // part) * part, part
 
 
-class _Runner:
-    """Runs a step, and leaves the gradient of the scores in their place."""
-
-    def __init__(self, step: Step, execution: str, on_cpu: bool) -> None:
-        self.step, self.execution = step, execution
-        # A CPU can look at the gradients for nothing, and mask them only once that is needed.
-        self.masked = not on_cpu
-
-    def __call__(self, scores: Tensor, *others: Tensor) -> Sequence[Tensor]:
-        if self.execution != "eager":
-            # A size of 1 would be compiled anew, and so would each size of a view's base.
-            compile = self.execution == "compiled" and min(scores.shape) > 1
-            inputs = [x.contiguous().detach() for x in (scores, *others)]
-            return traced(self.step, tuple(map(Kind.of, inputs)), compile)(*inputs)
-        results = self.step.run(scores, *others, masked=self.masked)
-        if not (self.masked or all(gradient.sum().isfinite() for gradient in results[1:])):
-            self.masked = True
-            return self(scores, *others)
-        if self.step.needs[0]:
-            scores.copy_(results.pop(1))
-        return results
+def _rounded(rows: int) -> int:
+    """Products are quickest on whole blocks of rows, and threads share them evenly."""
+    return rows if rows < 16 else rows // 16 * 16
