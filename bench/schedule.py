@@ -23,6 +23,7 @@ from fastgssl.bench.sweep import Cell, Sweep
 RESULTS = Path(__file__).parents[1] / "results" / "cpu.json"
 DEFAULT_ALLOCATOR = "default-allocator"
 LARGEST = 65_536
+LINEAR = ("info_nce_cross", "pairwise_reduce")  # measured at that size
 SPMM_WIDTHS = (32, 100, 128, 300, 512)
 SPMM_ROWS = 100_003
 THREADED = ("info_nce_cross", "local_global_loss", "knn_graph", "bank_info_nce", "spmm")
@@ -49,7 +50,12 @@ def _growth() -> Iterator[Cell]:
 
 
 def parts() -> dict[str, list[Cell]]:
-    others = {case.group for case in all_cases().values()} - {"ops", "steps", *_LATER_GROUPS}
+    others = {case.group for case in all_cases().values()} - {
+        "ops",
+        "steps",
+        "formulas",
+        *_LATER_GROUPS,
+    }
     cpu, small, large = machine.CPU, grid.CPU_SIZES[:-1], grid.CPU_SIZES[-1:]
     spmm = itertools.product(("spmm_facebook", "spmm"), SPMM_WIDTHS)
     alone = {"only": (OURS,), "frugal": True}
@@ -60,6 +66,7 @@ def parts() -> dict[str, list[Cell]]:
         "growth": list(_growth()),
         "grid": grid.full(cpu, small),
         "steps": _groups("steps"),
+        "formulas": _groups("formulas", memory="all"),
         "other-groups": _groups(*others),
         "thin-grid": grid.thin(cpu, small),
         "drop-ins": _groups("drop_ins", seconds=0.5) + _groups("small_drop_ins", seconds=0.2),
@@ -70,7 +77,7 @@ def parts() -> dict[str, list[Cell]]:
         ],
         "one-thread": [_cell(name, threads=1, memory="none", **alone) for name in THREADED],
         "large-thin-grid": grid.thin(cpu, large, [torch.float32], widths=[256]),
-        "largest": [_cell("info_nce_cross", LARGEST, **alone)],
+        "largest": [_cell(name, LARGEST, **alone) for name in LINEAR],
         "large-bfloat16": grid.full(cpu, large, [torch.bfloat16]),
     }
 

@@ -7,6 +7,7 @@ from bench import (
     accuracy,
     accuracy_tables,
     drop_in_table,
+    formula_table,
     grace_memory,
     plots,
     speed_tables,
@@ -26,6 +27,7 @@ def write_tables(root: Path) -> None:
     speed_tables.write_tables(root, speeds)
     targets.write_tables(root, speeds)
     replace_table(root / "docs/drop-in.md", "drop-ins", *drop_in_table.table(speeds.records))
+    replace_table(root / "docs/gallery.md", "gallery", *formula_table.table(speeds))
     accuracy_tables.write(root / "docs/accuracy.md", accuracy.read(root / "results/accuracy.json"))
     scaling = json.loads((root / "results/scaling.json").read_bytes())
     scaling_tables.write(root / "docs/scaling.md", scaling)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from bench import reading, schedule
+from bench import formula_table, reading, schedule
 from bench.markdown import replace_table
 from bench.measured import Measured
 from fastgssl.backends import plans
@@ -89,7 +89,10 @@ def _others(found: Measured) -> Iterator[Row]:
         share = (results.share_of_limit(cross) or (0,))[0] * products / 3
         what = f"{_name(cross)}, share of the peak, counting its plan's {products:.2f} products"
         yield _row(what, f"{PEAK_SHARE:.0%}", f"{share:.0%}", share >= PEAK_SHARE)
-    if largest := found.at("info_nce_cross", n=schedule.LARGEST):
+    for record in found.usual("formulas"):
+        what = f"{_name(record)}, not compiled, over eager"
+        yield _at_least(what, 1, formula_table.ratio_without_compiling(record))
+    for largest in filter(None, (found.at(name, n=schedule.LARGEST) for name in schedule.LINEAR)):
         peak = largest["contenders"][OURS]["peak_bytes"]
         sizes = f"{LARGEST_BYTES / 1e6:.0f} MB", f"{peak / 1e6:.0f} MB"
         yield _row(f"{_name(largest)}, peak memory", *sizes, peak <= LARGEST_BYTES)

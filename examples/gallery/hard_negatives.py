@@ -6,9 +6,6 @@ from fastgssl import pairwise_reduce
 
 
 def hardest_negative_loss(a: Tensor, b: Tensor, labels: Tensor, margin: float) -> Tensor:
-    def negatives(s: Tensor, mine: Tensor, theirs: Tensor) -> Tensor:
-        return s.masked_fill(mine == theirs, -inf)
-
-    classes = labels[:, None], labels[None]
-    hardest = pairwise_reduce(negatives, a, b, *classes, reduce="max", metric="cosine")
+    negatives = lambda s: s.masked_fill(labels[:, None] == labels, -inf)
+    hardest = pairwise_reduce(negatives, a, b, reduce="max", metric="cosine")
     return (hardest - cosine_similarity(a, b) + margin).relu().mean()

@@ -6,9 +6,9 @@ from fastgssl import Graph, edge_dot, pairwise_reduce
 
 
 def neighbour_loss(a: Tensor, b: Tensor, graph: Graph, tau: float) -> Tensor:
-    ids, targets = arange(2 * len(a), device=a.device), graph.edge_index[1]
-    operands = cat((a, b)), ids[: len(a), None], ids[None]
-    total = pairwise_reduce(lambda s, i, j: (s / tau).masked_fill(i == j, -inf).exp(), a, *operands)
-    edges = (edge_dot(graph, a, a) / tau).exp() + (edge_dot(graph, b, a) / tau).exp()
-    positives = ((a * b).sum(1) / tau).exp().index_add(0, targets, edges)
-    return (total * (2 * targets.bincount(minlength=len(a)) + 1) / positives).log().mean()
+    ids, targets, sharp = arange(2 * len(a), device=a.device), graph.edge_index[1], a / tau
+    others = lambda s: s.masked_fill(ids[: len(a), None] == ids, -inf)
+    total = pairwise_reduce(others, sharp, cat((a, b)), reduce="logsumexp", reduction="mean")
+    edges = edge_dot(graph, a, sharp).exp() + edge_dot(graph, b, sharp).exp()
+    positives = (sharp * b).sum(1).exp().index_add(0, targets, edges)
+    return total - (positives / (2 * targets.bincount(minlength=len(a)) + 1)).log().mean()
