@@ -44,7 +44,8 @@ def with_constant_features(data):
 )
 def test_fine_tuning_learns_each_kind_of_target(task, score, least):
     data = with_constant_features(rings(task))
-    model = train("infograph", data, epochs=0, architecture="gcn", scaling="none").model
+    settings = {"architecture": "gcn", "scaling": "none", "readout": "sum"}  # sizes add up
+    model = train("infograph", data, epochs=0, **settings).model
     result = finetune(model, data, epochs=20, learning_rate=0.05, scratch=False)
     assert result.metrics["predicted"]["fine_tuned"][score] > least
 
