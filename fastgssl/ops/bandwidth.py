@@ -23,8 +23,15 @@ def _median_distance(x: Tensor, y: Tensor | None) -> Tensor:
     if len(points) < 2:
         return points.new_ones(())
     has_pdist = points.device.type in ("cpu", "cuda")
-    median = torch.pdist(points).median() if has_pdist else _median_by_sorting(points)
+    median = _median_by_pdist(points) if has_pdist else _median_by_sorting(points)
     return median.masked_fill(median == 0, 1)
+
+
+def _median_by_pdist(points: Tensor) -> Tensor:
+    """float64 holds the squares that float32 cannot. Only a CPU can first try without it."""
+    if points.is_cpu and 1e-15 < (median := torch.pdist(points).median()) < 1e18:
+        return median
+    return torch.pdist(points.double()).median().to(points.dtype)
 
 
 def _median_by_sorting(points: Tensor) -> Tensor:

@@ -62,6 +62,12 @@ def test_kept_pairs_that_bypass_the_cache(temperature):
     assert_matches(fastgssl.info_nce, reference.info_nce, a, b, **options)
 
 
+@pytest.mark.parametrize("scale", [1e-25, 3e18, 1e25])
+def test_mmd_with_the_median_bandwidth_is_the_same_in_any_unit(scale):
+    x, y = Source().rows(50, 24), Source(seed=1).rows(40, 24)
+    assert_matches(lambda x, y: fastgssl.mmd(x * scale, y * scale), reference.mmd, x, y)
+
+
 @pytest.mark.parametrize("scale", [1e-19, 1e-10, 2e17, 1e25])
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
 def test_mmd_is_the_same_in_any_unit(scale, kernel):
