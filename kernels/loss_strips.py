@@ -52,9 +52,8 @@ def _add_shifted(
 @triton.jit
 def _store_slopes(out: tl.tensor, strip: Strip, tile: Tile, slopes: tl.tensor) -> None:
     """The operands lack their scales' mantissas. With both here, one strip serves both sides."""
-    factors = (mantissa(tile.row_scale) * SLOPE_GAIN)[:, None] * mantissa(tile.column_scale)[
-        None, :
-    ]
+    of_rows = mantissa(tile.row_scale) * SLOPE_GAIN
+    factors = of_rows[:, None] * mantissa(tile.column_scale)[None, :]
     store_tile(out, strip, tile.rows, tile.first - strip.left, slopes * factors)
 
 

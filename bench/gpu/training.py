@@ -2,20 +2,15 @@
 
 import contextlib
 import functools
-import importlib.util
-import json
 import signal
-import sys
 import tempfile
-import types
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from bench.gpu import stand_ins
 from bench.gpu.jobs import Job, Record, Stage, passes
-from fastgssl.data import Dataset
 from fastgssl.train import Interrupted, Progress, Result, fit
 
 _FEATURES = 16
@@ -41,8 +36,10 @@ def jobs(rehearsal: bool) -> dict[str, Job]:
     return found
 
 
-def _graphs(method: str, count: int, size: int = 12) -> Dataset:
+def _graphs(method: str, count: int, size: int = 12) -> Any:
     """Random graphs whose nodes' features scatter around their graph's."""
+    from fastgssl.data import Dataset  # after any stand-ins
+
     torch.manual_seed(0)
     batch = torch.arange(count).repeat_interleave(size)
     ends = batch.repeat_interleave(3) * size + torch.randint(size, (2, 3 * len(batch)))
@@ -71,6 +68,7 @@ def _gap(ours: Any, expected: Any) -> str | None:
 
 
 def _compare_backends(method: str, stage: Stage) -> None:
+    stage.write(stand_ins=stand_ins.install())
     ours, plain = _fit(method, stage), _fit(method, stage, backend="torch")
     stage.judge(f"{method}, losses on both backends", _gap(ours.losses, plain.losses))
 
@@ -80,9 +78,7 @@ def _resume(method: str, dtype: str, stage: Stage) -> None:
         if progress.step == 1:
             signal.raise_signal(signal.SIGTERM)
 
-    if importlib.util.find_spec("safetensors") is None:
-        _stand_in_for_safetensors()
-        stage.write(stand_in="safetensors")
+    stage.write(stand_ins=stand_ins.install())
     epochs = 3 if stage.rehearsal else 8
     run = functools.partial(_fit, method, stage, dtype=dtype, epochs=epochs)
     unbroken, steps = run(), list[Progress]()
@@ -97,26 +93,6 @@ def _resume(method: str, dtype: str, stage: Stage) -> None:
     stage.judge(f"{label}, embeddings when resumed", _gap(resumed.embeddings, unbroken.embeddings))
 
 
-def _stand_in_for_safetensors() -> None:
-    """Checkpoints need some file format, and it is not the format that a GPU could get wrong."""
-
-    def save(tensors: dict[str, torch.Tensor], metadata: dict[str, str]) -> bytes:
-        with tempfile.SpooledTemporaryFile() as file:
-            torch.save((tensors, json.dumps(metadata)), file)
-            file.seek(0)
-            return file.read()
-
-    def safe_open(path: Path, framework: str) -> Any:
-        tensors, metadata = torch.load(path)
-        calls = {"keys": tensors.keys, "get_tensor": tensors.get}
-        file = types.SimpleNamespace(metadata=lambda: json.loads(metadata), **calls)
-        return contextlib.nullcontext(file)
-
-    module: Any = types.ModuleType("safetensors")
-    module.save, module.safe_open, module.SafetensorError = save, safe_open, EOFError
-    sys.modules["safetensors"] = sys.modules["safetensors.torch"] = module
-
-
 def summary(events: list[Record]) -> list[str]:
-    stood_in = any("stand_in" in event for event in events)
-    return [passes(events) + ", with torch.save standing in for safetensors" * stood_in]
+    absent = sorted({name for event in events for name in event.get("stand_ins", ())})
+    return [passes(events) + f", with stand-ins for {', '.join(absent)}" * bool(absent)]

@@ -74,3 +74,19 @@ def test_normalised_rows_of_width_1_have_no_gradient(op, backend):
     case = Case(op, inputs.views)
     arguments = case.arguments(2, 2, 1, dtype=torch.bfloat16, seed=10)
     assert_matches(case.ours, case.reference, **arguments)
+
+
+@on("torch", "triton")
+@pytest.mark.parametrize(
+    ("kernel", "unit"), [("rbf", 2.0**-70), ("laplacian", 2.0**62), ("energy", 2.0**-70)]
+)
+def test_distances_do_not_depend_on_the_units(kernel, unit, backend):
+    points = torch.randn(2, 6, 24)
+
+    def results(unit):
+        sets = (points * unit).requires_grad_()
+        value = fastgssl.mmd_matrix(sets, kernel=kernel, bandwidth=5 * unit)[0, 1]
+        value = value / (unit if kernel == "energy" else 1)
+        return value, torch.autograd.grad(value, sets)[0] * unit
+
+    torch.testing.assert_close(results(unit), results(1.0))

@@ -22,6 +22,7 @@ def calls(chip):
     if chip != "sm_90":
         return found
     found += [compiler.usual_call(name, "float32") for name in CALLS]
+    found += [f"{name}:float32:128" for name in ("top_k", "kernel_blocks", "kernel_matrix")]
     found += [f"{name}:float16:1" for name in (*STREAMS, "contrast", "top_k")]
     return found + [f"{name}:bfloat16:1433" for name in (*STREAMS, "contrast-strips")]
 

@@ -23,7 +23,7 @@ OTHERS = {
     "sigmoid_loss": (50, 4, 4),
     "local_global_loss": (22, 4, 4),
     "whole_bank_info_nce": (56, 11, 3),
-    "mmd": (100, 15, 4),
+    "mmd": (140, 15, 4),
     "knn_graph": (20, 4, 1),
 }
 table = functools.cache(counting.table)

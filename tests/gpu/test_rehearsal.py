@@ -41,7 +41,7 @@ def test_one_run_covers_every_primitive_and_plan_and_gives_a_verdict(tmp_path):
     checks = [event["check"] for event in content["events"] if "check" in event]
     assert {check.rpartition(", ")[2] for check in checks} >= set(PLANS)
     assert {"dgi, bfloat16 autocast, resumes", "seed, losses on both backends"} <= set(checks)
-    assert "standing in for safetensors" in summaries["training"]
+    assert "stand-ins for pyarrow, safetensors, scipy" in summaries["training"]
     assert "3 passed" in summaries["contract"]
     records = results.read(tmp_path)[1]
     assert {record["case"] for record in records} >= {"info_nce_both", "mmd", "knn_graph", "spmm"}

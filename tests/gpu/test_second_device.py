@@ -5,7 +5,10 @@ import subprocess
 import sys
 
 import pytest
+import torch.distributed as dist
 
+from fastgssl.train import TrainingError, process_group
+from fastgssl.train.distributed.processes import Processes
 from tests.gpu.compiler import ROOT
 from tests.gpu.on_second_device import CHECKS
 
@@ -18,3 +21,13 @@ def test_nothing_strays_to_the_cpu_or_needs_what_apple_lacks():
     faults = json.loads(done.stdout.splitlines()[-1])
     assert faults.keys() == CHECKS.keys()
     assert not any(faults.values()), "\n".join(filter(None, faults.values()))
+
+
+def test_a_timeout_on_nccl_is_described_as_torch_describes_it():
+    """Only with this variable does NCCL raise, and not end the process."""
+    assert "TORCH_NCCL_BLOCKING_WAIT" in dist.init_process_group.__doc__
+    assert "TORCH_NCCL_BLOCKING_WAIT" in process_group.__doc__
+    processes = Processes(None)
+    processes.group = object()
+    with pytest.raises(TrainingError, match="did not answer in time"), processes.losses_explained():
+        raise dist.DistBackendError("[Rank 0] Watchdog caught collective operation timeout")

@@ -15,6 +15,7 @@ from fastgssl.backends.precision import accumulator, add_rows, product, widest
 from fastgssl.backends.primitives.distances import near
 from fastgssl.backends.torch.products import full_float32
 from fastgssl.backends.torch.strips import gradient_for, spans
+from fastgssl.backends.torch.units import in_ordinary_units
 
 _BUFFERS = 10  # of a strip's size, at the most
 
@@ -159,6 +160,7 @@ def _evaluate(
     return values, slopes
 
 
+@in_ordinary_units(values=1)
 def kernel_sum(
     x: Tensor, y: Tensor | None, kernel: str, bandwidths: Tensor, need_x: bool, need_y: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -183,6 +185,7 @@ def _set_of(rows: slice, sets: Tensor) -> Tensor:
     return torch.arange(rows.start, rows.stop, device=sets.device) // sets.shape[1]
 
 
+@in_ordinary_units(values=1)
 def kernel_blocks(x: Tensor, y: Tensor | None, kernel: str, bandwidths: Tensor) -> Tensor:
     others, plan = x if y is None else y, plan_for("distances", x, y)
     pairs = _Pairs(_pooled(x), None if y is None else _pooled(y), (kernel, bandwidths), plan)
@@ -197,6 +200,7 @@ def kernel_blocks(x: Tensor, y: Tensor | None, kernel: str, bandwidths: Tensor) 
     return blocks.triu_(1) + blocks.T if y is None else blocks
 
 
+@in_ordinary_units(values=1)
 def kernel_matrix(x: Tensor, y: Tensor, kernel: str, bandwidths: Tensor) -> Tensor:
     pairs = _Pairs(x[None], y[None], (kernel, bandwidths), plan_for("distances", x, y))
     matrix = x.new_empty((len(x), len(y)))
@@ -207,6 +211,7 @@ def kernel_matrix(x: Tensor, y: Tensor, kernel: str, bandwidths: Tensor) -> Tens
     return matrix
 
 
+@in_ordinary_units(values=0)
 def kernel_backward(
     x: Tensor,
     y: Tensor | None,

@@ -57,35 +57,17 @@ class _Sweep:
     def run(self, strip: Strip, out: Values) -> Slopes:
         with full_float32(self.products.device):
             multiply(*self.operands, strip, self.products)
-        (down, across), slopes, new = (
-            panels_in(strip, self.layout),
-            _NO_SLOPES,
-            self.products.new_empty,
-        )
+        down, across = panels_in(strip, self.layout)
+        slopes, new = _NO_SLOPES, self.products.new_empty
         if self.planes:
             rows, columns = strip.bottom - strip.top, strip.right - strip.left
             flags = new((blocks_of(rows, self.layout.rows.value), across), dtype=torch.int8)
             high, low = (*self.planes, None)[:2]
             slopes = Slopes(high, low, new((across, rows)), new((down, columns)), flags)
         sizes = *strip, *self.pairing[:2], *self.pairing[-2:]
-        tensors = (
-            self.products,
-            *self.points,
-            self.kernel.bandwidths,
-            self.kernel.weights,
-            out,
-            slopes,
-        )
-        device = self.products.device
-        launch(
-            distances_of_strip,
-            down * across,
-            device,
-            *tensors,
-            *sizes,
-            self.layout,
-            warps=self.warps,
-        )
+        given = self.products, *self.points, self.kernel.bandwidths, self.kernel.weights
+        arguments = *given, out, slopes, *sizes, self.layout
+        launch(distances_of_strip, down * across, given[0].device, *arguments, warps=self.warps)
         return slopes
 
     def add_gradient(
@@ -103,16 +85,8 @@ class _Sweep:
         rows, slices = self.layout.rows.value, blocks_of(self.width, _NEAR_FEATURES)
         shape = Shape(*map(tl.constexpr, (rows, _NEAR_FEATURES, self.width, slices)))
         given = [points.given for points in self.points[::step]]
-        arguments = (
-            self.products,
-            slopes.flags,
-            *given,
-            gradient,
-            *strip,
-            of_columns,
-            self.layout,
-            shape,
-        )
+        tensors = self.products, slopes.flags, *given, gradient
+        arguments = *tensors, *strip, of_columns, self.layout, shape
         programs = blocks_of(own.stop - own.start, rows) * slices
         launch(
             add_near_gradients,

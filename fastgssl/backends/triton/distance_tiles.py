@@ -22,9 +22,8 @@ def sums(
         wanted = {"totals": kernel.weights is None, "gradient": needs[0]}
         totals, x_gradient = _reduce((left, right), kernel, pairing, **wanted)
     if needs[1]:
-        y_gradient = _reduce((right, left), kernel, pairing.exchanged(), "columns", gradient=True)[
-            1
-        ]
+        exchanged = pairing.exchanged()
+        y_gradient = _reduce((right, left), kernel, exchanged, "columns", gradient=True)[1]
     return totals, x_gradient, y_gradient
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from fastgssl.backends.plans import Plan, plan_for
+from fastgssl.backends.torch.units import in_ordinary_units
 from fastgssl.backends.triton import distance_strips, distance_tiles
 from fastgssl.backends.triton.points import Kernel, Pairing
 from fastgssl.backends.triton.splits import or_empty
@@ -39,6 +40,7 @@ def _shaped(gradient: Tensor | None, side: Tensor | None, like: Tensor) -> Tenso
     return or_empty(None, like) if gradient is None or side is None else gradient.view(side.shape)
 
 
+@in_ordinary_units(values=1)
 def kernel_sum(
     x: Tensor, y: Tensor | None, kernel: str, bandwidths: Tensor, need_x: bool, need_y: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -49,6 +51,7 @@ def kernel_sum(
     return totals.view(x.shape[:2]).sum(1), _shaped(x_gradient, x, x), _shaped(y_gradient, y, x)
 
 
+@in_ordinary_units(values=1)
 def kernel_blocks(x: Tensor, y: Tensor | None, kernel: str, bandwidths: Tensor) -> Tensor:
     out = x.new_zeros((len(x), len(x if y is None else y)), dtype=torch.float64)
     if _takes_tiles(plan := plan_for("distances", x, y), x):
@@ -58,6 +61,7 @@ def kernel_blocks(x: Tensor, y: Tensor | None, kernel: str, bandwidths: Tensor) 
     return out
 
 
+@in_ordinary_units(values=1)
 def kernel_matrix(x: Tensor, y: Tensor, kernel: str, bandwidths: Tensor) -> Tensor:
     out = x.new_empty((len(x), len(y)))
     if _takes_tiles(plan := plan_for("distances", x, y), x):
@@ -67,6 +71,7 @@ def kernel_matrix(x: Tensor, y: Tensor, kernel: str, bandwidths: Tensor) -> Tens
     return out
 
 
+@in_ordinary_units(values=0)
 def kernel_backward(
     x: Tensor,
     y: Tensor | None,
