@@ -1,6 +1,7 @@
 """Lets `fit` run on a machine that has only torch and numpy."""
 
 import contextlib
+import importlib.machinery
 import importlib.util
 import json
 import sys
@@ -20,6 +21,7 @@ def install() -> list[str]:
     absent = [name for name in (*_UNUSED, "safetensors") if importlib.util.find_spec(name) is None]
     for name in absent:
         module = _safetensors() if name == "safetensors" else _Inert(name)
+        module.__spec__ = importlib.machinery.ModuleSpec(name, None)  # for those who look for it
         for path in (name, *(f"{name}.{part}" for part in _UNUSED.get(name, ("torch",)))):
             sys.modules[path] = module
     return absent
@@ -52,7 +54,8 @@ def _safetensors() -> types.ModuleType:
             return file.read()
 
     def safe_open(path: Path, framework: str) -> Any:
-        tensors, metadata = torch.load(path)
+        with Path(path).open("rb") as stream:  # torch.load would go by the suffix
+            tensors, metadata = torch.load(stream)
         calls = {"keys": tensors.keys, "get_tensor": tensors.get}
         file = types.SimpleNamespace(metadata=lambda: json.loads(metadata), **calls)
         return contextlib.nullcontext(file)
