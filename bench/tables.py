@@ -10,6 +10,7 @@ from bench import (
     formula_table,
     grace_memory,
     plots,
+    reading,
     speed_tables,
     targets,
 )
@@ -32,6 +33,7 @@ def write_tables(root: Path) -> None:
     scaling = json.loads((root / "results/scaling.json").read_bytes())
     scaling_tables.write(root / "docs/scaling.md", scaling)
     grace_memory.write_table(root)
+    reading.write_table(root)
     write_edge_tables(root)
     gpu_tables.write_tables(root)
 
