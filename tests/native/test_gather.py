@@ -49,6 +49,18 @@ def matrix(lengths, sources, index):
     return offsets, columns.to(index), edges.to(index)
 
 
+@pytest.mark.parametrize(
+    ("width", "dtype"), [(530, torch.float32), (1100, torch.bfloat16)], ids=str
+)
+def test_rows_that_are_read_often_are_taken_by_slabs_to_the_same_bits(width, dtype, set_threads):
+    offsets, columns, _ = matrix([0, 1, 700, *[40] * 200], 1000, torch.int32)
+    x, weights = torch.randn(1000, width).to(dtype), torch.randn(len(columns))
+    arguments = offsets, columns, weights, True, None, None
+    (by_slabs,) = agree("spmm", x, *arguments)
+    set_threads(16)  # more than there are slabs
+    assert torch.equal(cpp.spmm(x, *arguments), by_slabs)
+
+
 def check_products(lengths, width, dtype, index):
     offsets, columns, edges = matrix(lengths, 40, index)
     x, y = (torch.randint(-3, 4, (n, width)).to(dtype) for n in (40, len(lengths)))

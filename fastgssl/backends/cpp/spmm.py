@@ -42,7 +42,7 @@ def spmm(
 ) -> Tensor:
     shape = (offsets.shape[0] - 1, x.shape[1])
     out = x.new_empty(shape)
-    call("spmm", x, offsets, columns, weights, mean, edges, winners, out, *shape)
+    call("spmm", x, offsets, columns, weights, mean, edges, winners, out, shape[0], *x.shape)
     return out
 
 
