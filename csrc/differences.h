@@ -14,6 +14,20 @@ FASTGSSL_INLINE void visit_pair(const TileLoop& loop, int64_t i, int64_t j, cons
   });
 }
 
+struct TwoVectors {
+  Floats first, second;
+};
+
+// Two vectors of coordinates, in the order that is quickest for their type.
+template <class T>
+FASTGSSL_INLINE TwoVectors load_unordered(const T* source) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    const Words pairs = load_bits<Words>(source);
+    return {(Floats)(pairs << 16), (Floats)(pairs & 0xffff0000)};
+  }
+  return {load(source), load(source + kLanes)};
+}
+
 FASTGSSL_INLINE float squared_distance(const TileLoop& loop, int64_t i, int64_t j) {
   const int64_t width = loop.shape.width;
   const float unit = loop.x.unit;
@@ -21,9 +35,10 @@ FASTGSSL_INLINE float squared_distance(const TileLoop& loop, int64_t i, int64_t 
   visit_pair(loop, i, j, [&](auto* x, auto* y) {
     Floats even = {}, odd = {};
     int64_t k = 0;
-    for (; k + 2 * kLanes <= width; k += 2 * kLanes) {
-      const Floats first = (load(y + k) - load(x + k)) * unit;
-      const Floats second = (load(y + k + kLanes) - load(x + k + kLanes)) * unit;
+    for (; unit == 1 && k + 2 * kLanes <= width; k += 2 * kLanes) {
+      const auto [x_first, x_second] = load_unordered(x + k);
+      const auto [y_first, y_second] = load_unordered(y + k);
+      const Floats first = y_first - x_first, second = y_second - x_second;
       even = multiply_add(first, first, even);
       odd = multiply_add(second, second, odd);
     }

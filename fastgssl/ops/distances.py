@@ -72,6 +72,8 @@ def mmd(
     _require_points("x", checks.floats("x", x, "N", "D").shape[0], unbiased)
     _require_points("y", checks.floats("y", y, "M", x.shape[1], like=x).shape[0], unbiased)
     chosen = kernel_for(kernel, bandwidth, x, y)
+    if kernel != "linear":
+        return point_kernels.discrepancy(x, y, chosen, unbiased)
     share = 2 / (x.shape[0] * y.shape[0])
     x, y = chosen.summand(x).unsqueeze(0), chosen.summand(y).unsqueeze(0)
     within = _mean_within(x, chosen, unbiased) + _mean_within(y, chosen, unbiased)

@@ -111,6 +111,43 @@ def sums(x: Tensor, y: Tensor | None, kernel: Kernel) -> Tensor:
     return in_one_pass(fused, lambda x, y: kernel.dense_sums(x, y), x, y)
 
 
+def discrepancy(x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool) -> Tensor:
+    """The squared MMD of points [N, D] and [M, D], under any kernel but the linear one.
+
+    Its three terms nearly cancel. Their values are added wide, and their gradients unrounded.
+    """
+    n, m = x.shape[0], y.shape[0]
+    x_pairs, y_pairs = (n * (n - 1), m * (m - 1)) if unbiased else (n * n, m * m)
+
+    def combined(xx: Tensor, yy: Tensor, xy: Tensor) -> Tensor:
+        if not unbiased and kernel.name != "energy":  # each point with itself gives 1
+            xx, yy = xx + n, yy + m
+        value = xx / x_pairs + yy / y_pairs - xy * (2 / (n * m))
+        return value.squeeze(0).to(accumulator(kernel.dtype))
+
+    def fused(need_x: bool, need_y: bool) -> tuple[Tensor, ...]:
+        sets, shared = (
+            (kernel.points(x.detach()[None]), kernel.points(y.detach()[None])),
+            kernel[:2],
+        )
+        xy, *gradients = kernels.kernel_sum(kernel.backend, *sets, *shared, need_x, need_y)
+        within = []
+        for side, (need, pairs) in enumerate(((need_x, x_pairs), (need_y, y_pairs))):
+            total, more, _ = kernels.kernel_sum(
+                kernel.backend, sets[side], None, *shared, need, False
+            )
+            within.append(total)
+            if need:
+                gradients[side] = gradients[side].mul_(-2 / (n * m)).add_(more, alpha=1 / pairs)[0]
+        return combined(within[0], within[1], xy), *gradients
+
+    def formula(x: Tensor, y: Tensor) -> Tensor:
+        x, y = kernel.summand(x)[None], kernel.summand(y)[None]
+        return combined(*(kernel.dense_sums(*pair) for pair in ((x, None), (y, None), (x, y))))
+
+    return in_one_pass(fused, formula, x, y)
+
+
 def _blocks(x: Tensor, y: Tensor | None, budget: int) -> Iterator[tuple[slice, slice]]:
     """Ranges of the two sides' sets; without y, the upper triangle. A compiled call has one."""
     if torch.compiler.is_compiling():
