@@ -29,7 +29,7 @@ template <class T, class Gradient>
 FASTGSSL_INLINE void write_raw(const Gradient& gradient, const T* row, const float* inverse,
                                int64_t width, T* out) {
   const auto point = reader(row);
-  const float factor = inverse ? *inverse : 1;
+  const float factor = !inverse ? 1 : width == 1 ? 0 : *inverse;  // a unit number is constant
   const float radial = inverse ? dot_along(width, gradient, point) * factor * factor : 0;
   along_row(width, [&](int64_t k, auto... count) FASTGSSL_INLINE_LAMBDA {
     const Floats values = gradient(k, count...);

@@ -311,7 +311,8 @@ class Contrast {
         }
         const float radial = moments[point] / (unit_ * unit_) * scale;
         if (T* const result = results[side]) {
-          gradient.write(result + start, width, s_.normalize ? &radial : nullptr, scale * factor);
+          const float gain = s_.normalize && width == 1 ? 0 : factor;  // a unit number is constant
+          gradient.write(result + start, width, s_.normalize ? &radial : nullptr, scale * gain);
         }
       });
     });

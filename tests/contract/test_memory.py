@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import fastgssl
+from fastgssl.backends.plans import cpu
 from tests.contract import inputs
 from tests.contract.cases import Case, run
 from tests.contract.targets import on
@@ -99,6 +100,30 @@ def test_memory_does_not_grow_with_threads_times_rows(backend, device):
     case = Case("local_global_loss", inputs.batched)
     arguments = case.arguments(60_000, 200, 96)
     assert_within_the_rule(lambda: run(case.ours, arguments), arguments, device)
+
+
+BUDGETED = [
+    (Case("info_nce", inputs.views), (3000, 3000, 16)),
+    (Case("info_nce", inputs.views, reduction="none"), (3000, 3000, 16)),
+    (Case("info_nce", inputs.views, negatives="both"), (2000, 0, 16)),
+    (Case("bank_info_nce", inputs.whole_bank), (3000, 3000, 16)),
+    (Case("mmd", inputs.samples, bandwidth=2.0), (2500, 2500, 16)),
+]
+
+
+@on("cpp")
+@pytest.mark.parametrize("tiles", [True, False], ids=["tiles", "strips"])
+@pytest.mark.parametrize(("case", "size"), BUDGETED, ids=[case.id for case, _ in BUDGETED])
+def test_a_small_budget_holds_at_many_threads(case, size, tiles, backend, set_threads, monkeypatch):
+    """The logits alone would take over twice the budget."""
+    monkeypatch.setattr(cpu, "_HAS_WIDE_TILES", tiles)
+    monkeypatch.setattr(cpu, "_NARROW", 0)
+    set_threads(24)
+    arguments, budget = case.arguments(*size), 12_000_000
+    with fastgssl.memory_budget(budget):
+        run(case.ours, arguments)  # starts the threads, and BLAS takes the buffers that it keeps
+        growth, results = peak_growth(lambda: run(case.ours, arguments), torch.device("cpu"))
+    assert growth - sum(result.nbytes for result in results) <= budget
 
 
 def test_a_dense_formula_breaks_the_rule(device):

@@ -77,3 +77,9 @@ def test_mmd_is_the_same_in_any_unit(scale, kernel):
         return fastgssl.mmd(x * scale, (y + 1) * scale, kernel=kernel, bandwidth=7 * scale)
 
     assert_matches(scaled, lambda x, y: reference.mmd(x, y + 1, kernel=kernel, bandwidth=7.0), x, y)
+
+
+@pytest.mark.parametrize("loss", [fastgssl.info_nce, fastgssl.sigmoid_loss])
+def test_unit_rows_of_width_one_have_no_gradient(loss):
+    a, b = views(40, 1, {})
+    assert not any(gradient.any() for gradient in torch.autograd.grad(loss(a, b), (a, b)))
