@@ -154,8 +154,10 @@ def _playing(card, backend, counter):
         mock.patch.object(KernelInterface, "__getitem__", launcher),
         mock.patch.object(selection, "implementation", return_value=module),
         mock.patch(f"{triton}.tiles.architecture", return_value=card.architecture),
+        mock.patch(f"{triton}.launch.architecture", return_value=card.architecture),
         mock.patch(f"{triton}.splits.multiprocessors", return_value=card.multiprocessors),
         mock.patch("fastgssl.backends.budget._ASSUMED_CARD", card.memory),
+        selection.use_backend(backend),  # by name, it cannot fall back
         counter,
     ):
         yield
