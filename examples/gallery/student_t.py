@@ -7,7 +7,7 @@ from fastgssl import Graph, pairwise_reduce
 
 def student_t_loss(z: Tensor, affinities: Graph) -> Tensor:
     (sources, targets), ids = affinities.edge_index, arange(len(z), device=z.device)
-    attraction = affinities.edge_weight * (z[sources] - z[targets]).square().sum(1).log1p()
+    near = (z.index_select(0, sources) - z.index_select(0, targets)).square().sum(1)
     kernel = lambda d: (1 + d).reciprocal().masked_fill(ids[:, None] == ids, 0)
     total = pairwise_reduce(kernel, z, z, metric="squared_euclidean", reduction="sum")
-    return attraction.sum() + total.log()
+    return (affinities.edge_weight * near.log1p()).sum() + total.log()

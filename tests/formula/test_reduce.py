@@ -139,6 +139,18 @@ def test_masked_pairs_get_no_gradient_where_autograd_gives_nan(reduce, route):
         assert_close(actual, expected)
 
 
+@pytest.mark.usefixtures("_short_strips")
+def test_a_mask_that_only_a_late_strip_needs():
+    x, y = torch.rand(N, 5), torch.rand(M, 5).requires_grad_()
+    x[-1] *= -1
+
+    def loss(pairwise_reduce, root):
+        return functools.partial(pairwise_reduce, lambda s: torch.where(s > 0, root(s), 0))
+
+    dense = loss(reference.pairwise_reduce, lambda s: s.abs().sqrt())
+    assert_matches(loss(pairwise_reduce, torch.sqrt), dense, x, y)
+
+
 @every_route
 def test_a_zero_of_a_sum_keeps_its_slope_and_a_true_nan_is_not_hidden(route):
     x, y = torch.zeros(2, 3, requires_grad=True), rows(M, 3)

@@ -12,7 +12,7 @@ from fastgssl.ops.autograd import needs_grad
 from fastgssl.ops.derivatives import Gradients, higher_orders, needs_formula, without_autocast
 from fastgssl.ops.formula.dense import dense_results
 from fastgssl.ops.formula.operands import Operand
-from fastgssl.ops.formula.sweep import Reduction, Sweep
+from fastgssl.ops.formula.sweep import Reduction, sweep
 from fastgssl.ops.formula.winners import extremes
 
 
@@ -44,7 +44,7 @@ def reduce_rows(
             results = extremes(reduction, x, y, operands)
             if results is not None:
                 return results.sum() if total else results
-        return _Swept.apply(*tensors, call)
+        return _Sweep.apply(*tensors, call)
     if reduction.execution == "eager":
         call = call._replace(reduction=reduction._replace(execution="traced"))
     return _run_op(call, None, tensors)[0]
@@ -61,8 +61,8 @@ def _run(call: _Call, upstream: Tensor | None, tensors: Sequence[Tensor]) -> lis
     x, y, *_ = tensors = [tensor.detach() for tensor in tensors]
     weights = x.new_ones(len(x)) if upstream is None else upstream.detach()
     with without_autocast(x):
-        sweep = Sweep(call.reduction, x, y, _operands(call, tensors), call.needs)
-        results, gradients = sweep.run(weights)
+        operands = _operands(call, tensors)
+        results, gradients = sweep(call.reduction, x, y, operands, call.needs, weights)
     found = [gradient for gradient in gradients if gradient is not None]
     return [results.sum() if call.total else results, *found]
 
@@ -97,7 +97,7 @@ def _backward(ctx: Any, upstream: Tensor) -> Gradients:
         return _first_order(ctx, upstream)
 
 
-class _Swept(torch.autograd.Function):
+class _Sweep(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         *tensors, ctx.call = arguments

@@ -85,25 +85,42 @@ def _reduce_rows(values: Tensor, reduce: str, upstream: Tensor | None) -> tuple[
 
 
 class Runner:
-    """Runs a step in the way that `execution` names."""
+    """Runs a step in the way that `execution` names, and leaves the scores' slopes in their place.
 
-    def __init__(self, step: Step, execution: str, on_cpu: bool) -> None:
+    Eager calls on a CPU go without masks while `checking` finds the gradients finite.
+    """
+
+    def __init__(self, step: Step, execution: str, masked: bool) -> None:
         self.step, self.execution = step, execution
-        # A CPU can look at the gradients for nothing, and mask them only once that is needed.
-        self.masked = execution != "eager" or not on_cpu
+        self.masked, self.checking = masked or execution != "eager", True
 
-    def __call__(self, scores: Tensor, *others: Tensor) -> Sequence[Tensor]:
-        if self.execution != "eager":
+    def __call__(self, scores: Tensor, *others: Tensor) -> list[Tensor]:
+        if self.execution == "eager":
+            results = self.step.run(scores, *others, masked=self.masked)
+            if self.checking and not self.masked and not all_finite(results[1:]):
+                self.masked = True
+                del results
+                return self(scores, *others)
+        else:
             # A size of 1 would be compiled anew, and so would each size of a view's base.
-            build = _compiled if self.execution == "compiled" and min(scores.shape) > 1 else _traced
+            fused = self.execution == "compiled" and min(scores.shape) > 1
             inputs = [x.contiguous().detach() for x in (scores, *others)]
-            return build(self.step, tuple(map(_Kind.of, inputs)))(*inputs)
-        results = self.step.run(scores, *others, masked=self.masked)
-        if self.masked or all(math.isfinite(gradient.sum()) for gradient in results[1:]):
-            return results
-        self.masked = True
-        del results
-        return self(scores, *others)
+            run = (_compiled if fused else _traced)(self.step, tuple(map(_Kind.of, inputs)))
+            results = list(run(*inputs))
+            if _overwrites(self.step):
+                return results
+        if self.step.needs[0]:
+            scores.copy_(results.pop(1))
+        return results
+
+
+def all_finite(tensors: Sequence[Tensor | None]) -> bool:
+    return all(x is None or math.isfinite(x.sum()) for x in tensors)
+
+
+def _overwrites(step: Step) -> bool:
+    """Whether a traced step writes the slopes itself. Inductor cannot fuse that with a max."""
+    return step.needs[0] and step.reduce in ("sum", "logsumexp")
 
 
 class _Kind(NamedTuple):
@@ -123,6 +140,12 @@ def _traced(step: Step, kinds: tuple[_Kind, ...]) -> Callable[..., Sequence[Tens
     """`step.run` as plain calls with no autograd, for strips of any size."""
     from torch.fx.experimental.proxy_tensor import make_fx  # a second to import
 
+    def run(scores: Tensor, *others: Tensor) -> list[Tensor]:
+        results = step.run(scores, *others)
+        if _overwrites(step):
+            scores.copy_(results.pop(1))
+        return results
+
     def trace() -> Callable[..., Sequence[Tensor]]:
         examples = [
             torch.ones(
@@ -132,7 +155,7 @@ def _traced(step: Step, kinds: tuple[_Kind, ...]) -> Callable[..., Sequence[Tens
             )
             for kind in kinds
         ]
-        return make_fx(lambda *inputs: step.run(*inputs), tracing_mode="symbolic")(*examples)
+        return make_fx(lambda *inputs: run(*inputs), tracing_mode="symbolic")(*examples)
 
     # A new thread has autograd on. The caller, inside a torch.library op, may have it off.
     with ThreadPoolExecutor(1) as pool:

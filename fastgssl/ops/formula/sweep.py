@@ -8,10 +8,10 @@ from torch import Tensor
 from fastgssl.ops.formula.operands import Operand, Strips
 from fastgssl.ops.formula.program import parse
 from fastgssl.ops.formula.scores import DotProducts, SquaredDistances
-from fastgssl.ops.formula.step import Runner, Step
+from fastgssl.ops.formula.step import Runner, Step, all_finite
 
 _CPU_PART = 2**19  # pairs whose temporaries stay in the last-level cache
-_CPU_STRIP = 2**21
+_CPU_STRIP = 2**22
 _CPU_ROWS = 256  # fewer leave a product waiting for memory
 _ACCELERATOR_STRIP = 2**26  # pairs enough to hide a launch
 
@@ -26,7 +26,7 @@ class Reduction(NamedTuple):
     budget: int  # the bytes for strips
 
 
-class Sweep:
+class Matrices:
     """The strips of scores and of operands. `needs` says which of (x, y, *operands) are learned."""
 
     def __init__(
@@ -37,7 +37,7 @@ class Sweep:
         operands: Sequence[Operand],
         needs: Sequence[bool],
     ) -> None:
-        self.reduction, self.needs, self.x = reduction, needs, x
+        self.count = len(x)
         self.height, self.part_height = _heights(reduction, x, len(y), sum(needs[2:]))
         self.scores = (SquaredDistances if reduction.distances else DotProducts)(x, y, *needs[:2])
         self.operands = [
@@ -46,7 +46,7 @@ class Sweep:
         ]
 
     def strips(self) -> Iterator[slice]:
-        return _spans(0, len(self.x), self.height)
+        return _spans(0, self.count, self.height)
 
     def parts(self, tall: slice, strip: Tensor) -> Iterator[tuple[slice, Tensor, list[Tensor]]]:
         """The rows of each part of a strip, its scores, and its operands."""
@@ -55,31 +55,39 @@ class Sweep:
             self.scores.to_scores(rows, part)
             yield rows, part, [operand.read(rows, part.dtype) for operand in self.operands]
 
-    def run(self, upstream: Tensor) -> tuple[Tensor, list[Tensor | None]]:
-        """The [N] results, and the needed gradients of (x, y, *operands) under `upstream`."""
-        (program, reduce, _, execution, _), needs = self.reduction, self.needs
-        step = Step(program, reduce, (needs[0] or needs[1], *needs[2:]))
-        runner, results = Runner(step, execution, self.x.is_cpu), self.x.new_empty(len(self.x))
-        for tall in self.strips():
-            self._run_strip(runner, tall, upstream, results)
-        return results, [*self.scores.gradients(), *(operand.gradient for operand in self.operands)]
 
-    def _run_strip(self, runner: Runner, tall: slice, upstream: Tensor, results: Tensor) -> None:
-        strip, need_slopes = self.scores.strip(tall), runner.step.needs[0]
-        learned = [operand for operand in self.operands if operand.gradient is not None]
-        for rows, part, given in self.parts(tall, strip):
-            results[rows], *gradients = runner(part, upstream[rows], *given)
-            for operand, gradient in zip(learned, gradients[need_slopes:], strict=True):
+def sweep(
+    reduction: Reduction,
+    x: Tensor,
+    y: Tensor,
+    operands: Sequence[Operand],
+    needs: Sequence[bool],
+    upstream: Tensor,
+    masked: bool = False,
+) -> tuple[Tensor, list[Tensor | None]]:
+    """The [N] results, and the needed gradients of (x, y, *operands) under `upstream`."""
+    step = Step(reduction.program, reduction.reduce, (needs[0] or needs[1], *needs[2:]))
+    run = Runner(step, reduction.execution, masked or not x.is_cpu)
+    matrices, results = Matrices(reduction, x, y, operands, needs), x.new_empty(len(x))
+    scores, learned = matrices.scores, [o for o in matrices.operands if o.gradient is not None]
+    for tall in matrices.strips():
+        strip = scores.strip(tall)
+        for rows, part, given in matrices.parts(tall, strip):
+            results[rows], *sums = run(part, upstream[rows], *given)
+            for operand, gradient in zip(learned, sums, strict=True):
                 operand.add_gradient(rows, gradient)
-            if need_slopes:
-                if rows == tall and runner.masked:  # masked slopes are no view of anything else
-                    strip = part = gradients[0]
-                else:
-                    part.copy_(gradients[0])
-                self.scores.from_slopes(rows, part)
-            gradients = given = []  # freed before the next part's are made
-        if need_slopes:
-            self.scores.add_gradients(tall, strip)
+            if step.needs[0]:
+                scores.from_slopes(rows, part)
+            del part, given, sums  # before the next ones are made
+        if step.needs[0]:
+            scores.add_gradients(tall, strip)
+        del strip
+        run.checking = False  # most formulas that need masks show it in the first strip
+    gradients = [*scores.gradients(), *(operand.gradient for operand in matrices.operands)]
+    if len(x) > matrices.height and not run.masked and not all_finite(gradients):
+        del matrices, scores, learned, gradients
+        return sweep(reduction, x, y, operands, needs, upstream, masked=True)
+    return results, gradients
 
 
 def _spans(start: int, stop: int, size: int) -> Iterator[slice]:
@@ -89,23 +97,20 @@ def _spans(start: int, stop: int, size: int) -> Iterator[slice]:
 def _heights(reduction: Reduction, x: Tensor, columns: int, learned: int) -> tuple[int, int]:
     """The rows of a strip, which is one product, and of the parts that the formula takes.
 
-    The strip and a part's temporaries get a third of the budget each. The allocator's gaps and the
+    The strip and a part's temporaries get two thirds of the budget. The allocator's gaps and the
     product's own buffers take the rest.
     """
-    room, fused = (
-        reduction.budget // (3 * columns * x.element_size()),
-        reduction.execution == "compiled",
-    )
-    calls = len(parse(reduction.program).calls)
-    temporaries = calls // 4 + learned + 2 if fused else 2 * calls + 3 * learned + 4
+    room = 2 * reduction.budget // (3 * columns * x.element_size())
+    calls, fused = len(parse(reduction.program).calls), reduction.execution == "compiled"
+    temporaries = 2 * calls + 3 * learned + 4
     temporaries += 4 * reduction.distances  # the places of near pairs, if many are
     if x.is_cpu:
-        strip = max(_CPU_STRIP // columns, _CPU_ROWS)
-        part = strip if fused else _CPU_PART // columns
+        strip, part = max(_CPU_STRIP // columns, _CPU_ROWS), _CPU_PART // columns
     else:
-        part = strip = _ACCELERATOR_STRIP // columns
-    part = max(1 + fused, _rounded(min(part, room // temporaries)))
-    return max(1, min(strip, room) // part) * part, part
+        strip = part = _ACCELERATOR_STRIP // columns
+    strip = max(1, min(strip, room // 3))
+    part = max(1 + fused, _rounded(min(part, (room - strip) // temporaries)))
+    return max(1, strip // part) * part, part
 
 
 def _rounded(rows: int) -> int:

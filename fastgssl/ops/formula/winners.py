@@ -13,7 +13,7 @@ from fastgssl.ops.formula.operands import Operand, widened
 from fastgssl.ops.formula.program import parse
 from fastgssl.ops.formula.scores import places_reaching
 from fastgssl.ops.formula.step import NEUTRAL, Runner, Step
-from fastgssl.ops.formula.sweep import Reduction, Sweep
+from fastgssl.ops.formula.sweep import Matrices, Reduction
 
 _WINNERS_A_ROW = 2  # on average; more ties than this go to the sweep
 _ROWS_HELD = 4  # for each winner: both its rows, and their gradients
@@ -55,13 +55,13 @@ def _find(
     """None past `most` winners, and where a gradient needs the sweep's care: a result that is NaN
     or infinite and no mask, or a distance of zero.
     """
-    sweep = Sweep(reduction, x, y, operands, [False] * (2 + len(operands)))
-    run = Runner(Step(reduction.program, "none", (False,)), reduction.execution, True)
+    matrices = Matrices(reduction, x, y, operands, [False] * (2 + len(operands)))
+    run = Runner(Step(reduction.program, "none", (False,)), reduction.execution, masked=True)
     largest, neutral = reduction.reduce == "max", NEUTRAL[reduction.reduce]
     results, count = x.new_empty(len(x)), 0
     places, scores = x.new_empty((2, most), dtype=torch.int64), x.new_empty(most)
-    for tall in sweep.strips():
-        for rows, part, given in sweep.parts(tall, sweep.scores.strip(tall)):
+    for tall in matrices.strips():
+        for rows, part, given in matrices.parts(tall, matrices.scores.strip(tall)):
             (values,) = run(part, results[rows], *given)
             results[rows] = best = values.amax(1) if largest else values.amin(1)
             if not (best.isfinite() | (best == neutral)).all():
