@@ -10,6 +10,7 @@ from bench import (
     formula_table,
     grace_memory,
     plots,
+    pretraining,
     reading,
     speed_tables,
     targets,
@@ -34,6 +35,7 @@ def write_tables(root: Path) -> None:
     scaling_tables.write(root / "docs/scaling.md", scaling)
     grace_memory.write_table(root)
     reading.write_table(root)
+    pretraining.write_tables(root)
     write_edge_tables(root)
     gpu_tables.write_tables(root)
 

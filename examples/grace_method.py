@@ -14,12 +14,11 @@ from fastgssl.train import fit, process_group
 class GRACE(NodeMethod):
     """Matches each node across two augmented views, against all other nodes of both."""
 
-    defaults = {"epochs": 200, "learning_rate": 5e-4, "weight_decay": 1e-5}
-    count_scaling = "l1"
+    defaults = {"epochs": 150, "learning_rate": 5e-4, "weight_decay": 1e-5}
 
     def __init__(self, in_channels: int, hidden_channels: int = 128, *, temperature: float = 0.4):
         super().__init__()
-        self.encoder = GCN(in_channels, (2 * hidden_channels, hidden_channels), activation="relu")
+        self.encoder = GCN(in_channels, (2 * hidden_channels, hidden_channels))
         self.head = mlp(*[hidden_channels] * 3, activation=torch.nn.ELU())
         self.temperature = temperature
 

@@ -4,7 +4,6 @@ import copy
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -67,12 +66,8 @@ def _timings(rows: int, width: int) -> Record:
             lambda: step(whole, None) if dist.get_rank() == 0 else None,
             lambda: step(share, dist.group.WORLD),
         )
-        before = _bytes_written()
-        step(share, dist.group.WORLD)
-        record[negatives] = {"one": one, "two": two, "bytes_sent": _bytes_written() - before}
-    # Of two ranks, each sends as many bytes in an all-reduce as the tensor has.
-    (seconds,) = _medians(lambda: dist.all_reduce(whole))
-    return record | {"bytes_per_second": whole.nbytes / seconds}
+        record[negatives] = {"one": one, "two": two}
+    return record
 
 
 def _medians(*calls: Callable[[], object]) -> list[float]:
@@ -85,8 +80,3 @@ def _medians(*calls: Callable[[], object]) -> list[float]:
             dist.barrier()
             taken.append(time.perf_counter() - start)
     return [statistics.median(taken[1:]) for taken in times]
-
-
-def _bytes_written() -> int:
-    dist.barrier()
-    return int(Path("/proc/self/io").read_text().partition("wchar:")[2].split()[0])

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from bench.markdown import replace_table
-from bench.scaling.cost_model import Cluster, Step
 from bench.scaling.workers import Record
 
 Rows = Iterator[Sequence[object]]
@@ -32,14 +31,6 @@ def _speedup(result: Record) -> Rows:
         one, two = result[name]["one"], result[name]["two"]
         rate = f"{result['rows'] / two:,.0f}"
         yield [name, f"{one:.2f} s", f"{two:.2f} s", rate, _against(one / two, "x", least=1.6)]
-
-
-def _model_check(result: Record) -> Rows:
-    sent, cross = Step(result["rows"], result["width"], 2, 4).bytes_sent(), result["cross"]
-    seconds = cross["one"] / 2 + sent / result["bytes_per_second"]
-    yield ["Two processes", "Model", "Measured"]
-    yield ["Sent by each", f"{sent / 1e6:.2f} MB", f"{cross['bytes_sent'] / 1e6:.2f} MB"]
-    yield ["Step", f"{seconds:.2f} s", f"{cross['two']:.2f} s"]
 
 
 def _large_batch(result: Record) -> Rows:
@@ -78,38 +69,6 @@ def _sampled_accuracy(result: Record) -> Rows:
         ]
 
 
-def _assumptions(_: Record) -> Rows:
-    cluster = Cluster()
-    yield ["Assumption", "Value"]
-    yield [
-        "Rows of a GPU, and their width",
-        f"{cluster.rows_per_gpu:,} x {cluster.width}, bfloat16",
-    ]
-    yield ["Rate of a GPU", f"{cluster.operations_per_second / 1e12:.0f} TFLOP/s"]
-    yield ["Link within a host of 8", f"{cluster.bytes_per_second_within_a_host / 1e9:.0f} GB/s"]
-    yield ["Link between hosts", f"{cluster.bytes_per_second_between_hosts / 1e9:.0f} GB/s"]
-    yield [
-        "Latency",
-        f"{cluster.ring_passes} rings at {cluster.seconds_per_hop * 1e6:.0f} µs a hop",
-    ]
-
-
-def _cost_model(_: Record) -> Rows:
-    cluster = Cluster()
-    yield ["GPUs", "Rows", "TFLOP a GPU", "Sent by a GPU", "Arithmetic", "Traffic", "Efficiency"]
-    for gpus in (8, 32, 128, 512):
-        step, (arithmetic, traffic) = cluster.step(gpus), cluster.seconds(gpus)
-        yield [
-            gpus,
-            f"{step.rows:,}",
-            f"{step.operations(cluster.products) / 1e12:.1f}",
-            f"{step.bytes_sent() / 1e6:,.0f} MB",
-            f"{arithmetic * 1e3:.1f} ms",
-            f"{traffic * 1e3:.1f} ms",
-            f"{arithmetic / (arithmetic + traffic):.0%}",
-        ]
-
-
 def _hardware(results: Record) -> Rows:
     machines: dict[tuple[str, ...], list[str]] = {}
     for name, result in results.items():
@@ -133,12 +92,9 @@ def _against(value: float, unit: str, *, least: float) -> str:
 _TABLES: dict[str, tuple[str | None, Callable[[Record], Rows]]] = {
     "agreement": ("agreement", _agreement),
     "speedup": ("speedup", _speedup),
-    "model-check": ("speedup", _model_check),
     "large-batch": ("large-batch", _large_batch),
     "micro-batch": ("micro-batch", _micro_batch),
     "large-graph": ("large-graph", _large_graph),
     "sampled-accuracy": ("sampled-accuracy", _sampled_accuracy),
-    "assumptions": (None, _assumptions),
-    "cost-model": (None, _cost_model),
     "hardware": (None, _hardware),
 }

@@ -32,6 +32,9 @@ def finetune(
     resume: Annotated[bool, typer.Option("--resume", help="Continue the fine-tuning.")] = False,
     overwrite: arguments.Overwrite = False,
     pictures: arguments.Pictures = None,
+    timeout: Annotated[
+        float, typer.Option(help="Under torchrun, seconds to wait for another process.")
+    ] = 120.0,
     **settings: Any,
 ) -> None:
     """Train the model of a run on labels, and score it beside the same model from scratch."""
@@ -57,7 +60,7 @@ def finetune(
     )
     compare, options = settings.pop("scratch", True), reading.take_options(settings)
     model = load(run)
-    with process_group(device=split_settings(settings)[1].device) as group:
+    with process_group(device=split_settings(settings)[1].device, timeout=timeout) as group:
         with display.working("Reading"):
             dataset = reading.read(source, options, saved.schema_of(saved.description_of(model)))
         display.introduce(dataset, directed="directed" in options)

@@ -193,7 +193,8 @@ class CGNN(NodeMethod):
         if self.banks and not is_sample and count != self._size:
             raise ValueError(
                 f"x must have a row for each of the banks' {self._size} nodes, got "
-                f"{count}: pass ids= to train on a sample, or call embed for another graph"
+                f"{count}: to train on samples or on batches of graphs, build with num_nodes= and "
+                "pass ids=; for another graph, call embed"
             )
 
     def _warn_if_crowded(self) -> None:

@@ -14,6 +14,7 @@ import torch
 from fastgssl.backends.allocator import reusing_memory
 from fastgssl.models.base import evaluating
 from fastgssl.train.distributed import signals
+from fastgssl.train.inspection import unsaved_state_noted
 from fastgssl.train.recipes import Training
 from fastgssl.train.reports import Interrupted, Progress, TrainingError
 from fastgssl.train.step import Steps
@@ -42,9 +43,12 @@ class Loop:
         self.state.model.train()
         on_cpu = self.steps.batching.source.device.type == "cpu"
         memory = reusing_memory() if on_cpu and not self.is_large else contextlib.nullcontext()
+        is_watched = self.checkpoints is not None and self.steps.processes.rank == 0
         with memory, signals.deferred(self.checkpoints is not None) as received:
             while not self._finished():
-                due, stops = self._step(received)
+                watch = unsaved_state_noted if is_watched else contextlib.nullcontext
+                with watch(self.state.model):
+                    (due, stops), is_watched = self._step(received), False
                 if stops or (due and self.checkpoints):
                     self._save()
                 self._stop_for(stops)

@@ -10,23 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from fastgssl.backends import selection
-from fastgssl.models import registry
-from fastgssl.models.base import Method, evaluating
-from fastgssl.nn.features import FeatureScaling
-from fastgssl.train import declarations, footprint, supervision, targets
-from fastgssl.train.batching import Epochs, Source, choose_batching
+from fastgssl.models.base import Method
+from fastgssl.train import declarations, footprint, preparation, supervision
+from fastgssl.train.batching import Source
 from fastgssl.train.control import calibrate
 from fastgssl.train.distributed.processes import Processes, local_device
-from fastgssl.train.embedding import Embedder, embed_batch
+from fastgssl.train.embedding import Embedder
 from fastgssl.train.loop import Loop, Validate
 from fastgssl.train.plan import Plan, make_plan
-from fastgssl.train.randomness import RandomState, reseed
+from fastgssl.train.randomness import RandomState
 from fastgssl.train.reports import Progress, Result, note, optional
-from fastgssl.train.step import Objective, Steps
+from fastgssl.train.step import Objective
 from fastgssl.train.storage import checkpoints, folder, outputs, saved
 from fastgssl.train.storage.state import State
 
@@ -35,7 +33,6 @@ if TYPE_CHECKING:  # the readers import extras
 
 # The untrained control's embeddings are held in memory, up to this many values unless asked for.
 _MOST_CONTROL_VALUES = 2**27
-_ROWS_TRIED = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,12 +109,14 @@ class Run:
         settings, dataset, recipe = plan.settings, plan.dataset, plan.recipe
         self.backend = selection.resolve(selection.requested(), device, settings._weights)
         self._is_new = plan.model is None or not saved.has_description(plan.model)
-        self.model = _model_of(plan).to(device)
+        self.model = preparation.model_of(plan).to(device)
         if not recipe.training.edge_features:
             dataset = dataclasses.replace(dataset, edge_attr=None)
         self._source = Source(dataset, self.model, device, settings._weights, plan.y)
-        self.dataset = plan.dataset.noting(*_unused(dataset, self.model, recipe.name))
-        self._steps = self._make_steps(plan)
+        self.dataset = plan.dataset.noting(
+            *preparation.unused_inputs(dataset, self.model, recipe.name)
+        )
+        self._steps = preparation.steps_of(plan, self.model, self._source, processes)
         if settings.fanout and not plan.epochs_given:
             # The default counts full-batch steps. As many epochs of samples would overtrain.
             epochs = math.ceil(recipe.training.epochs / self._steps.epochs.steps_each)
@@ -145,11 +144,12 @@ class Run:
     ) -> None:
         """`from_scratch` says that a model with a description has new weights all the same."""
         plan, output, processes = self.plan, self._output, self._processes
-        self._prepare(from_scratch)
+        preparation.prepare(plan, self._steps, new_weights=self._is_new or from_scratch)
+        saved.attach(self.model, self.description)
         if validate is None and plan.y is not None:
             validate = supervision.validation(self.dataset, self._steps.batching)
         if processes.rank == 0 and self._wants_control():
-            self._initial = _copy_of_weights(self.model)
+            self._initial = preparation.copy_of_weights(self.model)
         steps = self._steps
         if (shared := self._shared_model()) is not self.model:
             steps = dataclasses.replace(steps, objective=Objective(shared))
@@ -244,48 +244,6 @@ class Run:
             metrics=metrics,
         )
 
-    def _make_steps(self, plan: Plan) -> Steps:
-        recipe, settings = plan.recipe, plan.settings
-        size = recipe.training.batch_size
-        batching = choose_batching(self._source, self.model, settings, size, recipe.name)
-        objective = (supervision.FineTuning if self.model._is_fine_tuned else Objective)(self.model)
-        if self.model._is_fine_tuned and plan.y is not None:
-            batching.items = batching.items[targets.labelled_rows(plan.y[batching.items])]
-            if len(batching.items) < 2:
-                raise ValueError(f"fine-tuning needs 2 labelled {recipe.level}s to train on")
-        if len(batching.items) < 2:
-            raise ValueError(
-                f"there is nothing to contrast: {recipe.name} needs at least 2 {recipe.level}s, "
-                f"and {plan.dataset.name} has {len(batching.items)}"
-            )
-        epochs = Epochs(batching, settings.seed)
-        return Steps(objective, batching, epochs, settings, self._processes)
-
-    def _prepare(self, from_scratch: bool) -> None:
-        """Fit the model to the data, and give every process the weights of the first."""
-        model, steps, plan = self.model, self._steps, self.plan
-        with self._processes.all_or_none(), torch.no_grad():
-            reseed(self._source.device, plan.settings.seed, "preparation")
-            if self._is_new:
-                model.scaling.fit(plan.dataset.x, lambda: self._source.whole().graph)
-            if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
-                with evaluating(model):
-                    steps.objective.views(steps.batching.batch(steps.epochs.items(0)))
-            if (self._is_new or from_scratch) and model._overrides("prepare"):
-                whole = model._scaled(self._source.whole())
-                model.prepare(dataclasses.replace(whole, y=None) if from_scratch else whole)
-            if model._is_fine_tuned:
-                model.task_head.targets.fit(self._source.rows_of(plan.y, None))
-            if next(model.parameters(), None) is None:
-                raise ValueError(f"{plan.recipe.name} has no parameters to train")
-            if not registry.is_built_in(type(model)):
-                _try_out(model, steps)
-        saved.attach(model, self.description)
-        is_ours = plan.model is None and not plan.recipe.parts and not model._overrides("prepare")
-        is_ours = is_ours and model.scaling.kind != "positions"
-        if self._processes.group is not None and not is_ours:
-            model.load_state_dict(self._processes.from_first(_copy_of_weights(model)))
-
     def _shared_model(self) -> Method:
         """The model to train. One that combines the processes itself is built with their group."""
         plan, group = self.plan, self._processes.group
@@ -335,46 +293,10 @@ class Run:
     def _control(self) -> np.ndarray | None:
         if self._initial is None:
             return None
-        trained = _copy_of_weights(self.model)
+        trained = preparation.copy_of_weights(self.model)
         try:
             self.model.load_state_dict(self._initial, strict=False)  # banks may have come since
             calibrate(self._steps)
             return self._embed(Processes(None), None)
         finally:
             self.model.load_state_dict(trained)
-
-
-def _model_of(plan: Plan) -> Method:
-    model, scaling = plan.model, plan.recipe.training.scaling
-    if model is None:
-        reseed(torch.device("cpu"), plan.settings.seed, "weights")
-        model = plan.recipe.build(plan.dataset.num_features, plan.sizes)
-    elif model.scaling.kind != scaling:
-        if saved.has_description(model):
-            raise ValueError(
-                f"this model was trained with scaling={model.scaling.kind!r}, which stays"
-            )
-        model.scaling = FeatureScaling(plan.dataset.num_features, scaling)
-    return model.to(plan.settings._weights) if plan.settings.dtype == "float64" else model
-
-
-def _try_out(model: Method, steps: Steps) -> None:
-    """Find before training what would fail, or be left out, only after it."""
-    owner = next(base for base in type(model).__mro__ if "forward" in vars(base))
-    if steps.processes.rank == 0 and not registry.is_built_in(owner):
-        note(f"{owner.__name__}.forward is not called in training, which takes views and loss.")
-    with evaluating(model):
-        embed_batch(model, steps.batching.batch(steps.epochs.items(0)[:_ROWS_TRIED]))
-
-
-def _unused(dataset: "Dataset", model: Method, name: str) -> Iterator[str]:
-    if dataset.edge_weight is not None and not model.uses_edge_weight:
-        yield f"The edges' weights are not used, as {name} takes none."
-    if dataset.edge_attr is not None and not model._takes_edge_attr:
-        encoder = model._modules.get("encoder") if model.uses_edge_attr else None
-        who = name if encoder is None else f"this {type(encoder).__name__} encoder"
-        yield f"The edges' attributes are not used, as {who} takes none; a GIN can."
-
-
-def _copy_of_weights(module: nn.Module) -> dict[str, Tensor]:
-    return {name: tensor.to("cpu", copy=True) for name, tensor in module.state_dict().items()}

@@ -46,7 +46,7 @@ def test_the_loss_falls(method, way):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", torch.float64])
 def test_other_dtypes_follow_float32(method, dtype):
     plain, other = train(method, epochs=1), train(method, epochs=1, dtype=dtype)
-    assert other.losses != plain.losses
+    assert not np.array_equal(other.embeddings, plain.embeddings.astype(other.embeddings.dtype))
     assert other.losses == pytest.approx(plain.losses, rel=0.2)
     assert other.embeddings.dtype == (np.float64 if dtype is torch.float64 else np.float32)
 

@@ -146,6 +146,23 @@ def test_a_forward_that_training_would_skip_is_mentioned():
         fit(type("Penalised", (Twins,), {"forward": lambda self: 0}), one_graph(), epochs=0)
 
 
+@pytest.mark.parametrize("start", [0, torch.zeros(2)])
+def test_state_that_a_checkpoint_would_miss_is_named(start, tmp_path):
+    class Counting(Twins):
+        def __init__(self, in_channels):
+            super().__init__(in_channels)
+            self.count, self.constant = start, torch.tensor([1, torch.nan])
+            self.register_buffer("saved", torch.tensor(0))
+
+        def advance(self, *views):
+            self.count += 1
+            self.saved += 1
+
+    with pytest.warns(UserWarning, match=r"Counting\.count changes in training") as notes:
+        fit(Counting, one_graph(), out=tmp_path, **QUICK)
+    assert len(notes) == 1
+
+
 def test_the_command_line_finds_an_installed_method_with_its_flags(tmp_path, monkeypatch, capsys):
     package = tmp_path / "twins-1.dist-info"
     package.mkdir()
