@@ -22,8 +22,8 @@ _COLUMNS, _SPLITS, _PER_CLASS, _PENALTIES = 256, 20, 20, (1, 3, 10, 30)
 _SCALINGS = {
     "own": ("counts",),
     "dense": ("counts", "standard", "centred"),
-    "shifted": ("standard", "centred"),
-    "noisy": ("standard", "centred"),
+    "shifted": ("standard", "unit"),
+    "noisy": ("standard", "unit", "centred"),
 }
 _COUNTS = {"dgi": "l1", "cgnn": "l2", "mlgcl": "l2"}
 _LARGEST = 4_000

@@ -13,7 +13,7 @@ from torch.distributed import ProcessGroup
 from fastgssl.models import _recomputation
 from fastgssl.models.batch import Batch, takes
 from fastgssl.nn.encoders import ENCODERS, Encoder, as_graph
-from fastgssl.nn.features import FeatureScaling
+from fastgssl.nn.features import BY_COLUMN, FeatureScaling
 from fastgssl.ops import checks
 from fastgssl.ops.graph import Graph
 from fastgssl.ops.ranks import SharedGroup
@@ -79,7 +79,7 @@ class Method(nn.Module):
         super().__init__()
         if in_channels is not None:
             checks.count("in_channels", in_channels, 1)
-        elif scaling in ("standard", "centred"):
+        elif scaling in BY_COLUMN:
             raise ValueError(f'scaling="{scaling}" needs in_channels')
         self.in_channels = in_channels
         self.out_channels = out_channels

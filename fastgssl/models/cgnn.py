@@ -49,7 +49,7 @@ class CGNN(NodeMethod):
             step, as the authors' code does; "running" follows the estimates.
         encoder: "gcn", "gin" or "sage" with `num_layers` and `dropout`, or your own module.
         edge_channels: The width of `edge_attr`, which "gin" then takes.
-        scaling: Of the features: "none", "l1", "l2", "standard" or "centred".
+        scaling: Of the features: "none", "l1", "l2", "standard", "unit" or "centred".
         group: The processes that each hold a part of the batch.
 
     >>> model = fastgssl.CGNN(8, 16, num_negatives=5)

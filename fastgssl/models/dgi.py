@@ -33,7 +33,7 @@ class DGI(NodeMethod):
             graph; when `batch=` gives many, the negatives of each are the nodes of the others.
         encoder: "gcn", "gin" or "sage" with `num_layers` layers, or your own module.
         edge_channels: The width of `edge_attr`, which "gin" then takes.
-        scaling: Of the features: "none", "l1" (the paper's), "l2", "standard" or "centred".
+        scaling: Of the features: "none", "l1" (the paper's), "l2", "standard", "unit" or "centred".
         group: The processes that each hold a part of the batch.
 
     >>> model, x, edge_index = fastgssl.DGI(8, 16), torch.randn(20, 8), torch.randint(20, (2, 60))

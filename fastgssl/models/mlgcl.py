@@ -41,7 +41,7 @@ class MLGCL(NodeMethod):
         graph_weight: The paper's lambda.
         normalize: Compare by cosine. False gives the paper's plain dot products.
         encoder: "gcn", "gin" or "sage" with `num_layers` layers, or your own module.
-        scaling: Of the features: "none", "l1", "l2", "standard" or "centred".
+        scaling: Of the features: "none", "l1", "l2", "standard", "unit" or "centred".
         group: The processes that each hold a part of the batch.
 
     >>> model, x, edge_index = fastgssl.MLGCL(8, 16), torch.randn(20, 8), torch.randint(20, (2, 60))

@@ -20,7 +20,8 @@ from fastgssl.ops.unit_rows import unit_rows
 
 Features = Tensor | Graph
 
-_SCALINGS = ("none", "l1", "l2", "standard", "centred", "positions")
+_SCALINGS = ("none", "l1", "l2", "standard", "unit", "centred", "positions")
+BY_COLUMN = ("standard", "unit", "centred")
 _SPARSE_DENSITY = 0.1  # below it, spmm beats a dense product
 _SAMPLED_VALUES = 2**24
 _MOST_DENSIFIED_VALUES = 2**27
@@ -94,8 +95,9 @@ class FeatureScaling(nn.Module):
     """Turns the data's features [N, channels] into the encoder's input [N, out_channels].
 
     "none" leaves them alone, "l1" and "l2" give rows unit norm, and "standard" gives columns a
-    mean of 0 and a deviation of 1. "centred" subtracts the columns' means, and then gives rows
-    unit norm. "positions" takes one-hot node ids, and looks up each node's
+    mean of 0 and a deviation of 1. "unit" also divides by the root of their number, so that rows
+    have unit norm on average. "centred" subtracts the columns' means, and then gives rows unit
+    norm. "positions" takes one-hot node ids, and looks up each node's
     position in the graph that `fit` saw. A zero row, as a new node has, stays zero.
     """
 
@@ -108,7 +110,7 @@ class FeatureScaling(nn.Module):
         checks.option("scaling", kind, _SCALINGS)
         self.kind = kind
         self.out_channels = default_width(channels) if kind == "positions" else channels
-        if kind in ("standard", "centred"):
+        if kind in BY_COLUMN:
             self.register_buffer("mean", torch.zeros(channels))
             self.register_buffer("deviation", torch.ones(channels))
         if kind == "positions":
@@ -117,11 +119,12 @@ class FeatureScaling(nn.Module):
     @torch.no_grad()
     def fit(self, x: Tensor, graph: Callable[[], Graph] | None = None) -> None:
         """Measure the columns on evenly spaced rows, or place the nodes of `graph()`."""
-        if self.kind in ("standard", "centred"):
+        if self.kind in BY_COLUMN:
             sample = _sample(x).cpu().double()  # not every device has float64
             deviation, mean = torch.std_mean(sample, dim=0, correction=0)
             self.mean.copy_(mean.to(self.mean.dtype))
-            self.deviation.copy_(deviation.where(deviation > 0, 1).to(self.mean.dtype))
+            shrinking = len(deviation) ** 0.5 if self.kind == "unit" else 1
+            self.deviation.copy_(shrinking * deviation.where(deviation > 0, 1).to(self.mean.dtype))
         if self.kind == "positions":
             if graph is None or x.shape[0] != x.shape[1]:
                 raise ValueError(
@@ -136,10 +139,10 @@ class FeatureScaling(nn.Module):
         if self.kind == "positions":
             check_width(x, len(self.table))
             return project(x, self.table)
-        if self.kind in ("standard", "centred"):
+        if self.kind in BY_COLUMN:
             check_width(x, len(self.mean))
             centred = x.to_dense() - self.mean
-            return centred / self.deviation if self.kind == "standard" else unit_rows(centred)
+            return unit_rows(centred) if self.kind == "centred" else centred / self.deviation
         order = int(self.kind[1])
         if x.layout != torch.strided:
             return reuse(_sparse_unit_rows, (x,), order)

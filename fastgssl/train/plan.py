@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fastgssl.models import registry
 from fastgssl.models.base import Method
+from fastgssl.models.dgi import DGI
 from fastgssl.models.walk import Walk
 from fastgssl.nn.features import choose_scaling
 from fastgssl.nn.positions import is_symmetric
@@ -22,6 +23,7 @@ if TYPE_CHECKING:  # the readers import extras
     from fastgssl.data import Dataset
     from fastgssl.train.probes.links import HiddenEdges
 
+_MANY_MEASUREMENTS = 32
 _TRAINING = {field.name for field in dataclasses.fields(Training)}
 
 
@@ -81,6 +83,8 @@ def make_plan(
         from fastgssl.train.probes.links import hold_out
 
         dataset, hidden = hold_out(dataset, settings.holdout, seed=settings.seed)
+        count = hidden.edges.shape[1]
+        dataset = dataset.noting(f"The holdout hides another {count:,} of the edges from training.")
     if issubclass(kind, Walk):
         dataset = dataset.noting(*_notes_on_walks(dataset))
     chosen = chosen.changing(scaling=_scaling(chosen, dataset, model))
@@ -218,7 +222,11 @@ def _scaling(chosen: Recipe, dataset: "Dataset", model: Method | None) -> str:
         return "positions"
     if scaling != "auto":
         return scaling
-    return choose_scaling(dataset.x, chosen.kind.count_scaling, may_centre=dataset.batch is None)
+    is_one = dataset.batch is None
+    scaling = choose_scaling(dataset.x, chosen.kind.count_scaling, may_centre=is_one)
+    # DGI scores by dot products, and validates better on short rows.
+    is_long = scaling == "standard" and dataset.num_features >= _MANY_MEASUREMENTS
+    return "unit" if is_one and is_long and issubclass(chosen.kind, DGI) else scaling
 
 
 def _sizes_of(model: Method, needed: dict[str, Any], dataset: "Dataset") -> dict[str, Any]:

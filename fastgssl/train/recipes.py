@@ -37,7 +37,9 @@ class Training:
     schedule: Annotated[str, "The learning rate after warm-up: constant or cosine."] = "constant"
     warmup: Annotated[float, "Share of the steps in which the learning rate rises."] = 0.0
     batch_size: Annotated[int, "Graphs in a batch."] = 128
-    scaling: Annotated[str, "Feature scaling: auto, none, l1, l2, standard or centred."] = "auto"
+    scaling: Annotated[str, "Feature scaling: auto, none, l1, l2, standard, unit or centred."] = (
+        "auto"
+    )
     edge_features: Annotated[bool, "Give the edges' attributes to the encoder."] = True
 
     def __post_init__(self) -> None:

@@ -33,7 +33,7 @@ def clubs(fastgssl):
     write_edges("clubs.csv", [*(pair for pair in PAIRS if pair not in MISSING), ("Ada", "kim")])
     done = fastgssl("train auto clubs.csv --no-pictures --hidden-channels 8 --out run")
     assert "auto chose walk, as this is one graph without features." in done.out
-    assert done.err.startswith("walk epoch 1/")
+    assert "walk epoch 1/" in done.err
     return fastgssl
 
 

@@ -53,7 +53,8 @@ def test_a_local_planetoid_run_imports_no_slow_library_that_it_does_not_need(fas
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.endswith("Wrote 6 node embeddings of width 8 to run\n\n")
-    assert all(line.startswith("dgi epoch") for line in done.stderr.splitlines()), done.stderr
+    lines = [line for line in done.stderr.splitlines() if not line.endswith(" ...")]  # if slow
+    assert all(line.startswith("dgi epoch") for line in lines), done.stderr
 
 
 def test_the_demo_beats_the_raw_pixels_on_the_cpp_backend(fastgssl):

@@ -107,6 +107,18 @@ def test_a_large_step_does_not_keep_freed_memory(limit, entries, monkeypatch):
     assert len(calls) == entries
 
 
+@pytest.mark.parametrize(
+    ("method", "x", "scaling"),
+    [
+        ("dgi", torch.linspace(0, 1, 41 * 40).view(41, 40), "unit"),
+        ("cgnn", torch.linspace(0, 1, 41 * 40).view(41, 40), "standard"),
+        ("cgnn", torch.ones(41, 40).triu(), "centred"),
+    ],
+)
+def test_the_scaling_of_dense_features(method, x, scaling):
+    assert fit(method, one_graph(x=x), **QUICK).settings["scaling"] == scaling
+
+
 def test_walk_says_what_it_leaves_out():
     data = one_graph(4, 2, edge_index=torch.tensor([[0, 1], [1, 2]]))
     with pytest.warns(UserWarning, match="not used|random") as caught:
