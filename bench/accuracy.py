@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from bench import accuracy_tables, machine
-from bench.registry import MissingError, dataset
+from bench import accuracy_tables
+from fastgssl.bench import machine
+from fastgssl.bench.registry import MissingError, dataset
 from fastgssl.data import Dataset
 from fastgssl.train import auto, fit, probes
 from fastgssl.train.recipes import recipe
@@ -67,7 +68,8 @@ def without_training(method: str, data: Dataset, seed: int, settings: Record) ->
 def predicted(method: str, data: Dataset, seed: int, settings: Record) -> Record:
     """InfoGraph*'s predictor. Without agreement, nothing but the labels reaches its encoder."""
     record = {}
-    for name, change in (("accuracy", {}), ("labels_alone", {"agreement_weight": 0.0})):
+    changes: dict[str, Record] = {"accuracy": {}, "labels_alone": {"agreement_weight": 0.0}}
+    for name, change in changes.items():
         metrics = fit(method, data, seed=seed, label_share=LABEL_SHARE, **settings | change).metrics
         assert metrics is not None
         record[name] = metrics["predicted"]["trained"]["accuracy"]

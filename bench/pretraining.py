@@ -32,7 +32,8 @@ def example(name: str, seed: int) -> Scores:
 
 def fine_tuning(seed: int) -> Scores:
     data = dataset("planetoid/Cora")
-    model, scores = fit("dgi", data, seed=seed).model, {}
+    model = fit("dgi", data, seed=seed).model
+    scores: Scores = {}
     for share in (0.1, 1.0):
         metrics = finetune(model, data, seed=seed, label_share=share).metrics
         assert metrics is not None
@@ -74,7 +75,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.pretraining", description=__doc__)
     parser.add_argument("--seeds", type=int, default=5, help="how many, counted from 0")
     path, seeds = ROOT / RESULTS, parser.parse_args().seeds
-    stored = json.loads(path.read_text()) if path.exists() else {"format_version": 1, "runs": {}}
+    empty: dict[str, Any] = {"format_version": 1, "runs": {}}
+    stored = json.loads(path.read_text()) if path.exists() else empty
     for seed in range(seeds):
         for name in ("finetune", *EXAMPLES):
             runs = stored["runs"].setdefault(name, {})

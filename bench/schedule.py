@@ -45,8 +45,9 @@ def _groups(*groups: str, **options: Any) -> list[Cell]:
 def _growth() -> Iterator[Cell]:
     """The README's chart: the grid's column at width 128, with memory."""
     for n in (1024, 2048, 4096, 16_384):
-        options = {"only": ("one exp",), "dynamic": True, "memory": "all", "frugal": n > 4096}
-        yield _cell("info_nce_cross", n, **options)
+        yield _cell(
+            "info_nce_cross", n, only=("one exp",), dynamic=True, memory="all", frugal=n > 4096
+        )
 
 
 def parts() -> dict[str, list[Cell]]:
@@ -58,7 +59,7 @@ def parts() -> dict[str, list[Cell]]:
     }
     cpu, small, large = machine.CPU, grid.CPU_SIZES[:-1], grid.CPU_SIZES[-1:]
     spmm = itertools.product(("spmm_facebook", "spmm"), SPMM_WIDTHS)
-    alone = {"only": (OURS,), "frugal": True}
+    alone: dict[str, Any] = {"only": (OURS,), "frugal": True}
     return {
         # The allocator cannot be set back, so this part comes before it is made warm.
         DEFAULT_ALLOCATOR: [_cell("dgi_step", only=("plain",), memory="none")],

@@ -32,8 +32,8 @@ def _grid(records: list[Record], cases: Sequence[str], widths: Sequence[int]) ->
     """Each cell holds the speed-up in float32, then in bfloat16."""
     ratios = {(r["case"], r["n"], r["d"], r["dtype"]): results.ratio(r) for r in records}
 
-    def cell(*place: object) -> str:
-        pair = [ratios.get((*place, dtype)) for dtype in ("float32", "bfloat16")]
+    def cell(case: str, n: int, d: int) -> str:
+        pair = [ratios.get((case, n, d, dtype)) for dtype in ("float32", "bfloat16")]
         return " / ".join("-" if r is None else f"{r:.2f}" for r in pair) if any(pair) else ""
 
     rows: list[Sequence[str]] = [

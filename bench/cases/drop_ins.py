@@ -10,9 +10,9 @@ from torch.nn.functional import normalize, softplus
 
 import fastgssl
 from bench import peers
-from bench.cases import contrastive, discriminators, distances, graphs
-from bench.registry import OURS, Case, Inputs, MissingError, Shape
 from fastgssl import compat
+from fastgssl.bench.cases import contrastive, discriminators, distances, graphs
+from fastgssl.bench.registry import OURS, Case, Inputs, MissingError, Shape
 from fastgssl.compat import grace, infograph, pygcl
 
 OWN_OP = "own op"

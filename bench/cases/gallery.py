@@ -72,7 +72,7 @@ def _neighbours(a: Tensor, b: Tensor, graph: fastgssl.Graph, tau: float) -> Call
         within = (a / tau @ a.T).masked_fill_(ids[:, None] == ids, -math.inf).exp()
         between = (a / tau @ b.T).exp()
         ends = a.index_select(0, targets) / tau
-        edges = sum((ends * x.index_select(0, sources)).sum(1).exp() for x in (a, b))
+        edges = torch.add(*((ends * x.index_select(0, sources)).sum(1).exp() for x in (a, b)))
         positives = (a / tau * b).sum(1).exp().index_add(0, targets, edges)
         return ((within.sum(1) + between.sum(1)) * counts / positives).log().mean()
 
@@ -95,6 +95,7 @@ def _catalogue(users: Tensor, items: Tensor, bias: Tensor, chosen: Tensor) -> Ca
 def _student_t(z: Tensor, affinities: fastgssl.Graph) -> Callable[[], Tensor]:
     (sources, targets), ids = affinities.edge_index, torch.arange(len(z))
     weights = affinities.edge_weight
+    assert weights is not None
 
     def loss() -> Tensor:
         kernel = (1 + _squared_distances(z, z)).reciprocal().masked_fill(ids[:, None] == ids, 0)

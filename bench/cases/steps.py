@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss, normalize, pad, softplus
 
 from bench.cases.step_encoders import PlainGCN, PyGGCN, plain_gin, pyg_gin
-from bench.registry import OURS, Case, Inputs, Shape, dataset
+from fastgssl.bench.registry import OURS, Case, Inputs, Shape, dataset
 from fastgssl.nn.features import compact, densify
 from fastgssl.train.plan import make_plan
 from fastgssl.train.recipes import recipe

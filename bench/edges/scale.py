@@ -59,7 +59,8 @@ def _run(nodes: int | None, folder: Path) -> store.Record:
 
 
 def _timed(command: list[str]) -> store.Record:
-    start, record = time.perf_counter(), {}
+    record: store.Record = {}
+    start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     for line in process.stdout or ():
         record.setdefault("first_line", seconds := time.perf_counter() - start)

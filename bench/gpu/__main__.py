@@ -85,7 +85,9 @@ def main() -> None:
     slow_imports = ["torch._dynamo", "triton"] if options.rehearse else []
     multiprocessing.set_forkserver_preload(["torch", "fastgssl", *slow_imports])
     shares = {name: share for name, share in (STAGES | OPT_IN).items() if name in options.stages}
-    hardware = machine.describe() | ({"gpus": ["none: a rehearsal"]} if options.rehearse else {})
+    hardware = machine.describe()
+    if options.rehearse:
+        hardware["gpus"] = ["none: a rehearsal"]
     journal = Journal(options.out, hardware)
     print(
         f"Card: {hardware['gpus'][0]}",

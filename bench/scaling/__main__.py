@@ -4,8 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
-from bench import machine
 from bench.scaling import accuracy, memory, ranks, tables
+from fastgssl.bench import machine
 
 ROOT = Path(__file__).parents[2]
 MEASUREMENTS = {

@@ -9,9 +9,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from bench import machine
 from bench.scaling.workers import Record, on_ranks
 from fastgssl import info_nce
+from fastgssl.bench import machine
 
 _ROUNDS = 5
 

@@ -14,9 +14,10 @@ from torch import Tensor
 
 def _find(path: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
     try:
-        return functools.reduce(getattr, path.split("."), torch)  # type: ignore[arg-type]
+        found: Any = functools.reduce(getattr, path.split("."), torch)
     except AttributeError:
         return fallback
+    return found
 
 
 def _perhaps(*_: object) -> bool:

@@ -209,7 +209,8 @@ def all_cases() -> dict[str, Case]:
 
 def chosen_cases(names: Sequence[str]) -> list[Case]:
     """Each name is a case, a group, or the first words of some cases' names, such as info_nce."""
-    cases, chosen = all_cases(), {}
+    cases = all_cases()
+    chosen: dict[str, Case] = {}
     for name in names:
         found = [case for case in cases.values() if name in (case.name, case.group)]
         found = found or [case for case in cases.values() if case.name.startswith(f"{name}_")]

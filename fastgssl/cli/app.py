@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import typer
 
@@ -35,7 +36,7 @@ _AUTO_EXAMPLES = (
     "fastgssl train auto edges.csv --holdout 0.1 --out run",
     *(example.format(method="auto") for example in (_NODE_EXAMPLES[1], _GRAPH_EXAMPLES[1])),
 )
-_USES = {
+_USES: dict[Callable[..., None], str] = {
     similar: "fastgssl similar run alice bob -k 5",
     links: "fastgssl links run --out links.csv",
     export: "fastgssl export run embeddings.parquet",

@@ -93,7 +93,7 @@ def _flag(setting: Setting, panel: str, *, repeated: bool = False) -> inspect.Pa
         hint, option.parser, option.metavar = str, lambda text: parser(text), "N,N"
     elif typing.get_origin(hint) is typing.Literal and setting.help:
         option.metavar = "CHOICE"  # The description lists them, and the table stays narrow.
-    annotation = Annotated[hint | None, option]
+    annotation = Annotated[hint | None, option]  # type: ignore[valid-type]
     kind = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(setting.name, kind, default=None, annotation=annotation)
 

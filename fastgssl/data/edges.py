@@ -104,7 +104,7 @@ def with_edges(
             f"{where(row)}: a weight must be finite and not negative, got {weights[row]:g}; "
             "--weight-column none reads the edges without weights"
         )
-    merged = np.bincount(pair, weights)
+    merged: np.ndarray = np.bincount(pair, weights)
     if options.repeated is None:
         merged, added = _add_each_way(pair, edges[0] != ends[0], weights, where)
         if added:

@@ -213,7 +213,8 @@ def line_up(dataset: Dataset, trained: FeatureSchema) -> Dataset:
 
 
 def _select_edge_columns(dataset: Dataset, trained: tuple[str, ...]) -> Dataset:
-    assert dataset.edge_attr is not None
+    given = dataset.edge_attr
+    assert given is not None
     place = {name: column for column, name in enumerate(dataset.edge_columns or ())}
     if needed := [name for name in trained if name not in place and CATEGORY_MARK not in name]:
         raise DataError(
@@ -221,7 +222,7 @@ def _select_edge_columns(dataset: Dataset, trained: tuple[str, ...]) -> Dataset:
         )
     if unseen := [name for name in place if name not in trained]:
         dataset = dataset.noting(f"The model has no weights for {some(unseen, 'edge attribute')}.")
-    padded = torch.nn.functional.pad(dataset.edge_attr, (0, 1))
+    padded = torch.nn.functional.pad(given, (0, 1))
     edge_attr = padded[:, [place.get(name, -1) for name in trained]]
     return dataclasses.replace(dataset, edge_attr=edge_attr, edge_columns=trained)
 

@@ -89,7 +89,8 @@ def as_before(
 
 
 def _copied(attributes: dict[str, Any]) -> dict[str, Any]:
-    copy = {k: v for k, v in attributes.items() if isinstance(v, Tensor | int | float | None)}
+    plain = Tensor | int | float | None
+    copy: dict[str, Any] = {k: v for k, v in attributes.items() if isinstance(v, plain)}
     for kind in ("_buffers", "_parameters"):
         copy[kind] = {
             name: tensor if tensor is None or tensor.requires_grad else tensor.clone()

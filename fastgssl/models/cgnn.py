@@ -88,8 +88,14 @@ class CGNN(NodeMethod):
         checks.positive("temperature", temperature)
         checks.option("objective", objective, ("nce", "softmax"))
         checks.option("normalizer", normalizer, ("one", "first", "running"))
-        options = {"num_layers": num_layers, "dropout": dropout, "edge_channels": edge_channels}
-        encoder, width = build_encoder(encoder, in_channels, hidden_channels, **options)
+        encoder, width = build_encoder(
+            encoder,
+            in_channels,
+            hidden_channels,
+            num_layers=num_layers,
+            dropout=dropout,
+            edge_channels=edge_channels,
+        )
         super().__init__(in_channels, width, scaling=scaling, group=group)
         self.encoder = encoder
         self.edge_drop = edge_drop

@@ -97,7 +97,7 @@ class Walk(NodeMethod):
             reached = walks.stepped(reached).add_(z)
         return batch.select(z), batch.select(walks.stepped(reached).div_(self.hops))
 
-    def loss(self, z: Tensor, positives: Tensor) -> Tensor:  # type: ignore[override]
+    def loss(self, z: Tensor, positives: Tensor) -> Tensor:
         """The mean over the nodes. The sum over other nodes is sampled if they are many."""
         if len(z) <= self.num_negatives:
             spread = pairwise_logsumexp(z, temperature=self.temperature)

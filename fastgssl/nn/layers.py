@@ -5,6 +5,7 @@ the first half, so a corrupted view shares it with the real one. On a graph with
 sources, the targets are the first rows of `x`.
 """
 
+from collections.abc import Callable
 from typing import TypeGuard
 
 import torch
@@ -19,7 +20,7 @@ from fastgssl.ops.aggregation import spmm
 from fastgssl.ops.graph import Graph
 from fastgssl.ops.products import linear
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "elu": functional.elu,
     "gelu": functional.gelu,

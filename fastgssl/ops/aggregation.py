@@ -92,7 +92,7 @@ class _Aggregate(torch.autograd.Function):
         return out
 
     @staticmethod
-    @higher_orders(lambda ctx, *saved: _formula(*saved, ctx.call))
+    @higher_orders(lambda ctx, x, weight, winners: _formula(x, weight, winners, ctx.call))
     def backward(ctx: Any, saved: Sequence[Tensor], upstream: Tensor) -> Gradients:
         (x, weight, winners), call = saved, ctx.call
         x_grad = weight_grad = None

@@ -49,8 +49,9 @@ def terms(queries: Queries, negatives: Negatives, offset: Tensor | None) -> Tens
         watch_for_writes(negatives.bank) if needed and not compiling else lambda: negatives.bank
     )
 
-    def formula(*inputs: Tensor) -> Tensor:
-        return _formula(Queries(*inputs[:3], normalize), negatives, unwritten(), offset)
+    def formula(rows: Tensor, positives: Tensor, temperature: Tensor, *_: Tensor) -> Tensor:
+        queries = Queries(rows, positives, temperature, normalize)
+        return _formula(queries, negatives, unwritten(), offset)
 
     if needs_formula(rows, positives, temperature):
         return evaluate(formula, rows, positives, temperature)

@@ -60,15 +60,12 @@ def _runs(offsets: list[int], k: int, limit: int) -> Iterator[tuple[int, int, in
     def degree(stop: int) -> int:
         return min(k, offsets[stop] - offsets[stop - 1] - 1)
 
+    def padded_edges(stop: int) -> int:
+        return (offsets[stop] - offsets[first]) * degree(stop)
+
     first, stops = 0, range(len(offsets))
     while first < len(offsets) - 1:
-        start = offsets[first]
-        beyond = bisect.bisect_right(
-            stops,
-            limit,
-            first + 2,
-            key=lambda stop, start=start: (offsets[stop] - start) * degree(stop),
-        )
+        beyond = bisect.bisect_right(stops, limit, first + 2, key=padded_edges)
         if degree(beyond - 1):
             yield first, beyond - 1, degree(beyond - 1)
         first = beyond - 1

@@ -146,7 +146,7 @@ class _Sigmoid(torch.autograd.Function):
         return totals[0].clone()
 
     @staticmethod
-    @higher_orders(lambda ctx, *saved: _formula(*saved[:4], ctx.call))
+    @higher_orders(lambda ctx, a, b, tau, bias, *_: _formula(a, b, tau, bias, ctx.call))
     def backward(ctx: Any, saved: Sequence[Tensor], upstream: Tensor) -> Gradients:
         (a, b, temperature, bias, a_inverse, b_inverse, *early), call = saved, ctx.call
         if call.scalar:

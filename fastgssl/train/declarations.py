@@ -1,6 +1,5 @@
 """Reads a method's settings from the keywords of its constructor."""
 
-import functools
 import inspect
 import types
 import typing
@@ -55,7 +54,6 @@ def setting_of(name: str, hint: Any, default: Any) -> Setting:
 _LISTS = ("tuple", "list", "Sequence")
 
 
-@functools.cache
 def keywords_of(kind: type[Method]) -> dict[str, Keyword]:
     """The constructor's arguments, and those of its bases where it passes `**options` on."""
     found: dict[str, Keyword] = {}

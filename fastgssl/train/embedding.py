@@ -22,6 +22,7 @@ from fastgssl.models.base import Method, NodeMethod, evaluating
 from fastgssl.models.batch import Batch
 from fastgssl.train import reading
 from fastgssl.train.batching import GraphBatches, Samples, Source
+from fastgssl.train.batching.rows import take_rows
 from fastgssl.train.distributed.processes import Processes, local_device
 from fastgssl.train.plan import check_is_a_set
 from fastgssl.train.randomness import RandomState, reseed
@@ -171,7 +172,7 @@ class Embedder:
 
         def layer(number: int, inputs: Tensor, targets: Tensor) -> Tensor:
             nodes, edges, graph = sampler.sample(targets, (None,))
-            x = source.rows_of(inputs, nodes)
+            x = source.place(take_rows(inputs, nodes))
             x = model.scaling(x) if number == 0 else x
             return encoder._one_layer(number, x, graph, source.rows_of(source.edge_attr, edges))
 

@@ -81,7 +81,7 @@ class Report:
         run_files.write_ids(self.folder, run_files.row_ids(dataset, self.level))
         run_files.write_targets(self.folder, dataset, self.level, seed)
         if dataset.batch is None:
-            run_files.write_links(self.folder, dataset, self.hidden and self.hidden.edges)
+            run_files.write_links(self.folder, dataset, self.hidden.edges if self.hidden else None)
         scored, scores = {}, scores and dataset.labelled
         spectral = spectral_baseline(dataset, seed) if scores or self.hidden else None
         baselines = {"untrained": untrained, "spectral": spectral}

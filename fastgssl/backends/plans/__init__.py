@@ -28,7 +28,7 @@ def choose(problem: Problem, budget: int) -> Plan:
         copies = problem.itemsize * problem.input_elements if problem.triangle else 0
     spare = max(0, budget - copies - _BYTES_A_ROW * (problem.rows + problem.columns))
     plan = (cpu if problem.device.type == "cpu" else accelerator).choose(problem, spare)
-    return Plan(*plan[:4], max(0, spare - plan.kept_bytes))
+    return plan._replace(spare=max(0, spare - plan.kept_bytes))
 
 
 def plan_for(step: str, x: Tensor, y: Tensor | None = None) -> Plan:

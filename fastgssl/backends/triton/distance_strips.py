@@ -56,7 +56,7 @@ class _Sweep:
 
     def run(self, strip: Strip, out: Values) -> Slopes:
         with full_float32(self.products.device):
-            multiply(*self.operands, strip, self.products)
+            multiply(self.operands[0], self.operands[1], strip, self.products)
         down, across = panels_in(strip, self.layout)
         slopes, new = _NO_SLOPES, self.products.new_empty
         if self.planes:
@@ -162,11 +162,11 @@ def block_sums(x: Tensor, y: Tensor | None, kernel: Kernel, out: Tensor, pairs: 
     strips = [
         Strip(*rows, *columns) for rows, columns in spans if y is not None or rows[0] < columns[1]
     ]
-    pooled = (side if side is None else side.flatten(0, 1)[None] for side in (x, y))
+    other_points = None if y is None else y.flatten(0, 1)[None]
     pairing = Pairing(sets * size, others * other_size, batches="crossed")
     if y is None:  # a set's own pairs would all be recomputed as near ones, only to be dropped
         pairing = pairing._replace(distinct=True, row_set=size, column_set=size)
-    sweep = _Sweep(*pooled, kernel, pairing, strips)
+    sweep = _Sweep(x.flatten(0, 1)[None], other_points, kernel, pairing, strips)
     for strip in strips:
         sweep.run(strip, Values(None, None, sweep.products))
         rows = slice(strip.top // size, blocks_of(strip.bottom, size))

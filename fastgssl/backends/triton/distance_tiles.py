@@ -19,8 +19,9 @@ def sums(
     left, right = points_for_tiles(x, y)
     totals = x_gradient = y_gradient = None
     if kernel.weights is None or needs[0]:
-        wanted = {"totals": kernel.weights is None, "gradient": needs[0]}
-        totals, x_gradient = _reduce((left, right), kernel, pairing, **wanted)
+        totals, x_gradient = _reduce(
+            (left, right), kernel, pairing, totals=kernel.weights is None, gradient=needs[0]
+        )
     if needs[1]:
         exchanged = pairing.exchanged()
         y_gradient = _reduce((right, left), kernel, exchanged, "columns", gradient=True)[1]

@@ -46,7 +46,8 @@ def _on_strips(
     if x.dtype == torch.float16 and strips:  # whose range needs slopes near 1
         weights = labels.positive_weight, labels.negative_weight
         largest = torch.cat(weights).abs_().max().clamp_(min=2.0**-120)
-        labels = Labels(labels.batch, *(weight / largest for weight in weights), labels.bias)
+        positive, negative = (weight / largest for weight in weights)
+        labels = Labels(labels.batch, positive, negative, labels.bias)
     sums = new_sums(x, loss_panels(strips)[1], x.shape, *set(wanted) - {"gradient"})
     new, buffers = x.new_empty if strips else x.new_zeros, Buffers(strips, x)
     x_gradient = new(x.shape, dtype=torch.float32) if "gradient" in wanted else None

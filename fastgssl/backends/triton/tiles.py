@@ -127,8 +127,9 @@ def panel_layout(kind: str, width: int = 0, form: object = 0) -> tuple[Layout, i
 
 @functools.cache
 def _layout(panel: Panel, width: int, form: object) -> Layout:
-    sizes = map(tl.constexpr, (*panel[:3], width))
-    return Layout(*sizes, form if isinstance(form, tuple) else tl.constexpr(form))
+    rows, columns, height, depth = map(tl.constexpr, (*panel[:3], width))
+    constants = form if isinstance(form, tuple) else tl.constexpr(form)
+    return Layout(rows, columns, height, depth, constants)
 
 
 def streaming_shape(kind: str, width: int) -> tuple[Shape, int]:

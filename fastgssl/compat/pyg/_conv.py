@@ -141,6 +141,7 @@ class GCNConv(GCNBase):
         ends, weight = graph.edge_index, graph._weight.to(self.lin.weight.dtype, copy=True)
         if not worth_keeping(weight):
             return graph
+        stored: tuple[Any, Tensor | None]
         if isinstance(adjacency, Tensor | Graph):
             stored = ends if self.flow == "source_to_target" else ends.flip(0), weight
             self._cached_edge_index = stored

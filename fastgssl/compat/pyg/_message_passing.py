@@ -45,7 +45,7 @@ class _SteppingAside(pyg.MessagePassing):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         # A class that inherited the method generated for its base would ignore explainers' masks.
-        if _is_pygs(cls.propagate):  # type: ignore[has-type]
+        if _is_pygs(cls.propagate):
             cls.propagate = pyg.MessagePassing.propagate
 
     def __setstate__(self, state: dict[str, Any]) -> None:

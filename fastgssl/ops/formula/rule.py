@@ -68,7 +68,7 @@ def _run(call: _Call, upstream: Tensor | None, tensors: Sequence[Tensor]) -> lis
 
 
 def _formula(call: _Call, *tensors: Tensor) -> Tensor:
-    results = dense_results(call.reduction, *tensors[:2], _operands(call, tensors))
+    results = dense_results(call.reduction, tensors[0], tensors[1], _operands(call, tensors))
     return results.sum() if call.total else results
 
 

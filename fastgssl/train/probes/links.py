@@ -1,10 +1,10 @@
 """A score without labels: how well cosines tell hidden edges from pairs that are not edges."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 
 from fastgssl.data.dataset import DataError, Dataset
@@ -85,12 +85,12 @@ def link_auc(embeddings: Rows, hidden: HiddenEdges) -> float:
 
 
 def link_scores(
-    dataset: Dataset, hidden: HiddenEdges, contenders: dict[str, Rows | None]
+    dataset: Dataset, hidden: HiddenEdges, contenders: Mapping[str, Rows | None]
 ) -> dict[str, Any]:
     """The AUC of those `contenders` that exist and of the features, as `metrics.json` holds it."""
     features = dataset.x if dataset.replaced_x is None else dataset.replaced_x
     scores = {}
-    for name, rows in (contenders | {"raw_features": features}).items():
+    for name, rows in {**contenders, "raw_features": features}.items():
         if rows is not None:
             with optional(f"The link AUC of {name!r} is missing"):
                 scores[name] = link_auc(rows, hidden)
@@ -135,7 +135,7 @@ def _cosines(embeddings: Rows, pairs: np.ndarray) -> np.ndarray:
     from sklearn.preprocessing import normalize
 
     z = as_matrix(embeddings)
-    width = z.nnz // z.shape[0] + 1 if sp.issparse(z) else z.shape[1]
+    width = z.shape[1] if isinstance(z, np.ndarray) else z.nnz // z.shape[0] + 1
     blocks = np.array_split(pairs, 1 + pairs.shape[1] * width // _BLOCK_VALUES, axis=1)
     products = (normalize(z[first]) * normalize(z[second]) for first, second in blocks)
     return np.concatenate([np.asarray(product.sum(1)).ravel() for product in products])
