@@ -3,13 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import torch
-
 from bench import formula_table, reading, schedule
 from bench.markdown import replace_table
 from bench.measured import Measured
-from fastgssl.backends import plans
-from fastgssl.backends.budget import default_budget
 from fastgssl.bench import report, results
 from fastgssl.bench.registry import FASTEST, OURS
 from fastgssl.bench.results import Record
@@ -75,19 +71,10 @@ def _over_many(
     return [_row(what, f"{least:g}x", measured, met), *short]
 
 
-def _products(record: Record) -> float:
-    """Three, and a fourth for the share of the logits that the plan does not keep."""
-    n, cpu = record["n"], torch.device("cpu")
-    problem = plans.Problem("scalar_softmax", n, n, record["d"], torch.float32, cpu)
-    plan = plans.choose(problem, default_budget(problem.input_elements, cpu))
-    return 3 if plan.kept == "gradients" else 4 - min(1, plan.kept_bytes / (4 * n * n))
-
-
 def _others(found: Measured) -> Iterator[Row]:
     if cross := found.at("info_nce_cross"):
-        products = _products(cross)
-        share = (results.share_of_limit(cross) or (0,))[0] * products / 3
-        what = f"{_name(cross)}, share of the peak, counting its plan's {products:.2f} products"
+        share = (results.share_of_limit(cross) or (0,))[0]
+        what = f"{_name(cross)}, share of the peak, counting no product that is formed again"
         yield _row(what, f"{PEAK_SHARE:.0%}", f"{share:.0%}", share >= PEAK_SHARE)
     for record in found.usual("formulas"):
         what = f"{_name(record)}, not compiled, over eager"

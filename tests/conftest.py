@@ -35,7 +35,7 @@ def _may_skip_the_kernels(item, params):
     return (
         item.path.parent.name == "contract"
         and item.path.name not in ("test_backends.py", "test_primitives.py")
-        and op in (None, "info_nce", "readout", "dgi_loss")
+        and op in (None, "readout", "dgi_loss")
         and params.get("dtype", torch.float32) == torch.float32
     )
 

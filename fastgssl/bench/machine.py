@@ -107,9 +107,9 @@ def _multiply_add_rate(device: torch.device, threads: int) -> float:
         return _product_rate(8192 if device.type == "cuda" else 4096, torch.float16, device, 8)
     if not _has_kernels():
         return _product_rate(1024, torch.float32, device, 8)
-    from fastgssl.backends.cpp import peak
+    from fastgssl.backends.cpp import arithmetic_limit
 
-    return max(peak.multiply_add_rate() for _ in range(3))
+    return max(arithmetic_limit.multiply_add_rate() for _ in range(3))
 
 
 def bandwidth(footprint: float, device: torch.device = CPU) -> float:

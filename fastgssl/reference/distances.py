@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fastgssl.reference.rows import root, unit_rows
+from fastgssl.reference.rows import square_root, unit_rows
 
 Bandwidth = str | float | Sequence[float] | Tensor
 _MEDIAN_ROWS = 1024
@@ -24,11 +24,11 @@ def kernel_matrix(
         return x @ y.mT
     squares = _squared_distances(x, y)
     if kernel == "energy":
-        return -root(squares)
+        return -square_root(squares)
     sigmas = _sigmas(bandwidth, x, y)
     if kernel == "rbf":
         return torch.exp(-squares[..., None] / (2 * sigmas**2)).mean(-1)
-    return torch.exp(-root(squares)[..., None] / sigmas).mean(-1)
+    return torch.exp(-square_root(squares)[..., None] / sigmas).mean(-1)
 
 
 def mmd(

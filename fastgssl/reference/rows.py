@@ -20,14 +20,14 @@ def softplus(x: Tensor) -> Tensor:
     return -torch.nn.functional.logsigmoid(-x)
 
 
-def root(squares: Tensor) -> Tensor:
+def square_root(squares: Tensor) -> Tensor:
     """The square root, with zero gradient at zero."""
     return squares.masked_fill(squares == 0, 1).sqrt().masked_fill(squares == 0, 0)
 
 
 def unit_rows(x: Tensor) -> Tensor:
     """Rows of length 1. A zero row stays zero and gets zero gradient."""
-    lengths = root(x.square().sum(-1, keepdim=True))
+    lengths = square_root(x.square().sum(-1, keepdim=True))
     return (x / lengths.masked_fill(lengths == 0, 1)).masked_fill(lengths == 0, 0)
 
 

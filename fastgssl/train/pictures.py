@@ -153,13 +153,13 @@ def neighbour_layout(embeddings: np.ndarray) -> np.ndarray:
     start = 3 * start + random.normal(0, 0.01, start.shape)
     points = (start[:, 0] + 1j * start[:, 1]).astype(np.complex64)
     for rate in np.linspace(2, 0, _ROUNDS, endpoint=False, dtype=np.float32):
-        pull = points[near] - points[:, None]
-        pull *= 1 / (1 + pull.real**2 + pull.imag**2)
-        force = pull.sum(1)
-        np.subtract.at(force, edges[0], pull.ravel())
-        push = points[:, None] - points[random.integers(count, size=(count, _REPELLERS))]
-        squares = push.real**2 + push.imag**2
-        force += (push * (4 / ((0.05 + squares) * (1 + squares)))).sum(1)
+        attraction = points[near] - points[:, None]
+        attraction *= 1 / (1 + attraction.real**2 + attraction.imag**2)
+        force = attraction.sum(1)
+        np.subtract.at(force, edges[0], attraction.ravel())
+        apart = points[:, None] - points[random.integers(count, size=(count, _REPELLERS))]
+        squares = apart.real**2 + apart.imag**2
+        force += (apart * (4 / ((0.05 + squares) * (1 + squares)))).sum(1)
         points += rate / degrees * force
     return np.stack([points.real, points.imag], 1)
 

@@ -103,17 +103,17 @@ AUTOGRAD = [
     Fault("transposed gradient", "fastgssl/ops/point_kernels.py",
           "weights + _block(upstream, columns, rows).T", "2 * _block(upstream, columns, rows).T",
           "values mmd_matrix"),
-    Fault("temperature's gradient misses a factor", "fastgssl/ops/logsumexp.py",
-          "sides * peak", "2 * peak", "values learnt"),
-    Fault("gradient ignores the normalisation", "fastgssl/ops/logsumexp.py",
-          "root if plan.normalize else None", "None", "values info_nce"),
+    Fault("temperature's gradient misses a factor", "fastgssl/ops/sigmoid.py",
+          "-sharpened * totals[2]", "-upstream * totals[2]", "formula/losses learned"),
+    Fault("gradient ignores the normalisation", "fastgssl/ops/sigmoid.py",
+          "inverse if call.normalize else None", "None", "values sigmoid_loss"),
     Fault("constant shift at too low a temperature", "fastgssl/ops/logsumexp.py",
           "_BOUNDED_TEMPERATURE = 0.025", "_BOUNDED_TEMPERATURE = 0.01", "numerics"),
     Fault("backward overwrites a saved gradient", "fastgssl/ops/autograd.py",
           "gradient * upstream.to(gradient.dtype)", "gradient.mul_(upstream.to(gradient.dtype))",
           "autograd twice"),
-    Fault("second derivatives silently zero", "fastgssl/ops/autograd.py",
-          "_NoSecondDerivative.apply(g, *sources)", "g", "autograd second"),
+    Fault("second derivatives silently zero", "fastgssl/ops/derivatives.py",
+          "_Gradients.apply(dense, known, upstream, *inputs)", "known", "derivatives penalty"),
     Fault("gradients made under no_grad", "fastgssl/ops/autograd.py",
           " and torch.is_grad_enabled()", "", "modes no_gradient_work"),
     Fault("mean's edge weights miss the divisor", "fastgssl/ops/aggregation.py",
@@ -121,6 +121,54 @@ AUTOGRAD = [
     Fault("degree gets no gradient", "fastgssl/ops/graph.py",
           "scale = degree.masked_fill", "scale = degree.detach().masked_fill", "values gcn"),
 ]
+
+MODELS = [
+    Fault("a rewritten graph is reused", "fastgssl/nn/_reuse.py",
+          " or not all(map(_Copy.matches, entry.copies, parts))", "", "compat/reuse"),
+    Fault("DGI's summary has no sigmoid", "fastgssl/models/dgi.py",
+          "len(real), self.group).sigmoid()", "len(real), self.group)",
+          "models/equivalence float64"),
+    Fault("rewiring moves no edge", "fastgssl/models/dgi.py",
+          "edges[0] = edges[0, torch.randperm(edges.shape[1], device=edges.device)]", "pass",
+          "models/options rewiring"),
+    Fault("InfoGraph ignores its readout", "fastgssl/models/infograph.py",
+          'if self.readout == "log" else self.readout)', 'if self.readout == "log" else "sum")',
+          "models/options readout"),
+    Fault("walks take one hop too many", "fastgssl/models/walk.py",
+          "range(self.hops - 1)", "range(self.hops)", "models/walk"),
+    Fault("a node is its own negative", "fastgssl/models/walk.py",
+          ", x_ids=nodes, y_ids=drawn", "", "models/walk"),
+]
+
+TRAINER = [
+    Fault("resuming forgets Adam's moments", "fastgssl/train/storage/state.py",
+          '"state": moments}', '"state": {}}', "train/checkpoints same_bits"),
+    Fault("warm-up starts from zero", "fastgssl/train/recipes.py",
+          "(step + 1) / rising", "step / rising", "train/schedules cosine"),
+    Fault("validation keeps the worst epoch", "fastgssl/train/loop.py",
+          "score > each", "score < each", "train/schedules validation"),
+    Fault("the control keeps BatchNorm's initial statistics", "fastgssl/train/control.py",
+          "range(min(count, _MOST_STEPS))", "range(0)", "train/control batch_norm"),
+    Fault("hidden edges stay in one direction", "fastgssl/train/probes/links.py",
+          "~_among(keys, hidden)", "~(_among(keys, hidden) & (sources < targets))",
+          "train/edges_alone holdout"),
+    Fault("an incoming edge is suggested as missing", "fastgssl/train/retrieval.py",
+          "linked = linked + linked.T", "pass", "train/edges_alone missing_links"),
+]
+
+READERS = [
+    Fault("user 7 and film 7 are one node", "fastgssl/data/edge_list.py",
+          "+ [[0], [1]])", "+ [[0], [0]])", "data/sides"),
+    Fault("targets are numbered after all sources", "fastgssl/data/edge_list.py",
+          "np.arange(side, edges.size, 2))", "np.arange(len(nodes)) + side * len(nodes))",
+          "data/edge_lists"),
+    Fault("new data fills its cells from itself", "fastgssl/data/encoding.py",
+          'rule.setdefault("fill", float(present.sum()) / max(1, len(present)))',
+          'rule["fill"] = float(present.sum()) / max(1, len(present))', "data/encoding"),
+    Fault("new data brings its own categories", "fastgssl/data/encoding.py",
+          'rule.setdefault("values", present)', 'rule.update(values=present) or present',
+          "data/encoding"),
+]
 # fmt: on
 
-FAULTS = [*CPP, *TRITON, *AUTOGRAD]
+FAULTS = [*CPP, *TRITON, *AUTOGRAD, *MODELS, *TRAINER, *READERS]

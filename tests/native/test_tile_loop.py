@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from fastgssl.backends import cpp
+from fastgssl.backends.cpp.arithmetic_limit import multiply_add_rate
 from fastgssl.backends.cpp.library import call
-from fastgssl.backends.cpp.peak import multiply_add_rate
 from fastgssl.backends.plans import Plan
 from fastgssl.backends.primitives.contrast import Logits, Outcome, Side
 from fastgssl.backends.primitives.softplus import Scaling, Targets
