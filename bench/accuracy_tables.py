@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bench.markdown import replace_table
+from bench.markdown import Verdict, replace_table
 from fastgssl.train.recipes import recipe
 
 Record = dict[str, Any]
@@ -14,7 +14,7 @@ _METHODS = ("DGI", "MLGCL", "CGNN", "InfoGraph", "SEED")
 _DATASETS = {"coauthor/CS": "Coauthor-CS", "facebook": "Facebook"}
 _USUAL = ("scaling", "optimizer", "schedule", "edge_features")
 _SCORES = ["Method", "Dataset", "Trained", "Untrained", "Gain"]
-_CONTEXT = ["Published", "Our target", "CPU seconds"]
+_CONTEXT = ["Published", "CPU seconds"]
 _HEADERS = {
     "nodes": [*_SCORES, "Raw features", *_CONTEXT],
     "graphs": [*_SCORES, "Wide GIN", "Raw counts", *_CONTEXT],
@@ -42,6 +42,13 @@ def write(page: Path, entries: dict[str, Record]) -> None:
     replace_table(page, "defaults", ["Method", "Defaults"], _defaults())
 
 
+def verdicts(entries: dict[str, Record]) -> Iterator[Verdict]:
+    for key, entry in entries.items():
+        if target := entry.get("target"):
+            accuracy = round(statistics.mean(_column(entry, "accuracy")), 1)
+            yield f"{key}, accuracy", str(target), str(accuracy), accuracy >= target
+
+
 def _column(entry: Record, key: str) -> list[float]:
     return [record[key] for record in entry["runs"]]
 
@@ -64,10 +71,8 @@ def _alternatives(entry: Record, wide: Record | None) -> tuple[str, list[str]]:
 
 
 def _context(entry: Record) -> list[object]:
-    target, accuracy = entry["target"], round(statistics.mean(_column(entry, "accuracy")), 1)
-    verdict = f"{target} (missed)" if target and accuracy < target else target or "n/a"
     seconds = statistics.mean(_column(entry, "cpu_seconds"))
-    return [entry["published"] or "n/a", verdict, f"{seconds:.1f}"]
+    return [entry["published"] or "n/a", f"{seconds:.1f}"]
 
 
 def _defaults() -> Iterator[list[str]]:

@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+# What is measured, its target, the figure, and whether that meets the target.
+Verdict = tuple[str, str, str, bool]
+
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]

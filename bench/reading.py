@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from bench.markdown import replace_table
+from bench.markdown import Verdict, replace_table
 from fastgssl.bench import machine
 from fastgssl.data import read_dataset
 
@@ -107,8 +107,7 @@ def write_table(root: Path) -> None:
     replace_table(root / "docs" / "data.md", "reading", header, rows)
 
 
-def verdicts(root: Path) -> Iterator[tuple[str, str, str, bool]]:
-    """What is measured, its target, the figure, and whether that meets the target."""
+def verdicts(root: Path) -> Iterator[Verdict]:
     small, *large = json.loads((root / RESULT).read_bytes())["records"]
     seconds, peak = small["fastgssl"]["seconds"], small["fastgssl"]["peak_bytes"]
     what, lag = f"Reading {small['edges']:,} edges", seconds / small["pyarrow"]["seconds"]

@@ -1,5 +1,6 @@
 """`python -m bench.tables` rewrites the manual's tables and charts from `results/`."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from bench import (
     speed_tables,
     targets,
 )
+from bench.edges import accuracy as edge_accuracy
+from bench.edges import scale as edge_scale
 from bench.edges.__main__ import write_tables as write_edge_tables
 from bench.gpu import table as gpu_tables
 from bench.markdown import replace_table
@@ -27,10 +30,10 @@ ROOT = Path(__file__).parents[1]
 def write_tables(root: Path) -> None:
     speeds = Measured(root / "results/cpu.json")
     speed_tables.write_tables(root, speeds)
-    targets.write_tables(root, speeds)
     replace_table(root / "docs/drop-in.md", "drop-ins", *drop_in_table.table(speeds.records))
     replace_table(root / "docs/gallery.md", "gallery", *formula_table.table(speeds))
-    accuracy_tables.write(root / "docs/accuracy.md", accuracy.read(root / "results/accuracy.json"))
+    accuracies = accuracy.read(root / "results/accuracy.json")
+    accuracy_tables.write(root / "docs/accuracy.md", accuracies)
     scaling = json.loads((root / "results/scaling.json").read_bytes())
     scaling_tables.write(root / "docs/scaling.md", scaling)
     grace_memory.write_table(root)
@@ -38,6 +41,14 @@ def write_tables(root: Path) -> None:
     pretraining.write_tables(root)
     write_edge_tables(root)
     gpu_tables.write_tables(root)
+    verdicts = itertools.chain(
+        reading.verdicts(root),
+        scaling_tables.verdicts(scaling),
+        edge_scale.verdicts(root),
+        edge_accuracy.verdicts(root),
+        accuracy_tables.verdicts(accuracies),
+    )
+    targets.write_tables(root, speeds, verdicts)
 
 
 if __name__ == "__main__":

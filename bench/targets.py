@@ -1,10 +1,10 @@
-"""The project's speed targets, and their verdicts in results/targets.md."""
+"""The project's targets, and their verdicts in results/targets.md."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from bench import formula_table, reading, schedule
-from bench.markdown import replace_table
+from bench import formula_table, schedule
+from bench.markdown import Verdict, replace_table
 from bench.measured import Measured
 from fastgssl.bench import report, results
 from fastgssl.bench.registry import FASTEST, OURS
@@ -107,7 +107,7 @@ def _small_drop_ins(found: Measured) -> Iterator[Row]:
     yield from (_row(name, target, report.duration(lag), False) for name, lag in late.items())
 
 
-def write_tables(root: Path, found: Measured) -> None:
+def write_tables(root: Path, found: Measured, others: Iterable[Verdict]) -> None:
     cells = [
         cell for part, own in schedule.parts().items() if part in schedule.GRID for cell in own
     ]
@@ -121,6 +121,6 @@ def write_tables(root: Path, found: Measured) -> None:
         *_others(found),
         *_over_many("Each drop-in over its own op", drop_ins, len(drop_ins), OWN_OP, 0.91),
         *_small_drop_ins(found),
-        *(_row(*verdict) for verdict in reading.verdicts(root)),
+        *(_row(*verdict) for verdict in others),
     ]
     replace_table(root / PAGE, "targets", ["What", "Target", "Measured", "Verdict"], rows)

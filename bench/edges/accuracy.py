@@ -5,14 +5,14 @@ import functools
 import itertools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
 
 from bench.edges import store
-from bench.markdown import replace_table
+from bench.markdown import Verdict, replace_table
 from fastgssl.bench.registry import dataset
 from fastgssl.data import Dataset
 from fastgssl.data.features import no_features, with_default_features
@@ -113,12 +113,32 @@ def measure(root: Path, patterns: list[str]) -> None:
             store.add(root / RESULTS, key, _run(contender, _edges_of(name), task, seed))
 
 
+def _over_seeds(runs: store.Record, key: str, field: str = "score") -> list[float]:
+    return [run[field] for seed in SEEDS if (run := runs.get(f"{key} {seed}"))]
+
+
+def verdicts(root: Path) -> Iterator[Verdict]:
+    runs = store.read(root / RESULTS)
+
+    def against(what: str, key: str, least: list[float]) -> Iterator[Verdict]:
+        if least and (scores := _over_seeds(runs, key)):
+            score, target = statistics.mean(scores), statistics.mean(least)
+            yield what, f"{target:.1f}", f"{score:.1f}", score >= target
+
+    for name, (accuracy, auc) in TARGETS.items():
+        yield from against(f"walk on {name}'s edges, accuracy", f"{name} walk classes", [accuracy])
+        yield from against(f"walk on {name}'s edges, link AUC", f"{name} walk links", [auc])
+        svd = _over_seeds(runs, f"{name} svd classes")
+        for method in ("dgi", "cgnn", "mlgcl"):
+            what = f"{method} on {name}'s edges, accuracy against the SVD's"
+            yield from against(what, f"{name} {method} classes", svd)
+
+
 def write_tables(root: Path, page: Path) -> None:
     runs = store.read(root / RESULTS)
 
     def cell(name: str, contender: str, task: str, field: str) -> str:
-        keys = (f"{name} {contender} {task} {seed}" for seed in SEEDS)
-        values = [runs[key][field] for key in keys if key in runs]
+        values = _over_seeds(runs, f"{name} {contender} {task}", field)
         if not values:
             return "not run"
         is_spread = field == "score" and len(values) > 1
@@ -126,15 +146,13 @@ def write_tables(root: Path, page: Path) -> None:
         count = f" ({len(values)})" if len(values) < len(SEEDS) else ""
         return f"{statistics.mean(values):.1f}{spread}{count}"
 
-    for table, task, field, target in [
-        ("edges-accuracy", "classes", "score", 0),
-        ("edges-links", "links", "score", 1),
-        ("edges-seconds", "classes", "cpu_seconds", None),
+    for table, task, field in [
+        ("edges-accuracy", "classes", "score"),
+        ("edges-links", "links", "score"),
+        ("edges-seconds", "classes", "cpu_seconds"),
     ]:
         rows = [
             [title, *(cell(name, contender, task, field) for name in TARGETS)]
             for contender, (title, _) in CONTENDERS.items()
         ]
-        if target is not None:
-            rows.append(["Our target for `walk`", *(str(t[target]) for t in TARGETS.values())])
         replace_table(page, table, ["Edges only", *TARGETS], rows)

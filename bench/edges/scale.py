@@ -6,13 +6,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from bench.edges import store
-from bench.markdown import replace_table
+from bench.markdown import Verdict, replace_table
 from fastgssl.bench.registry import dataset
 from fastgssl.train import probes
 
@@ -86,16 +87,23 @@ def measure(root: Path, patterns: list[str]) -> None:
                 store.add(root / RESULTS, name, _run(nodes, Path(folder)))
 
 
-def write_tables(root: Path, page: Path) -> None:
-    def against(value: float, most: float | None) -> str:
-        verdict = "" if most is None else f" (target {most}{', missed' * (value > most)})"
-        return f"{value:.1f}{verdict}"
+def verdicts(root: Path) -> Iterator[Verdict]:
+    for name, run in store.read(root / RESULTS).items():
+        nodes, seconds, memory = CASES[name]
+        what = f"train auto on {name}"
+        for field, most, unit in (("seconds", seconds, "s"), ("peak_gb", memory, "GB")):
+            if most is not None:
+                yield what, f"{most} {unit}", f"{run[field]:.1f} {unit}", run[field] <= most
+        if nodes is not None:
+            found = run["k_means"]
+            yield f"{what}, communities by k-means", "95%", f"{found:.1f}%", found >= 95
 
+
+def write_tables(root: Path, page: Path) -> None:
     runs, rows = store.read(root / RESULTS), []
-    for name, (_, seconds, memory) in CASES.items():
+    fields = ("seconds", "peak_gb", "first_line", "first_step", "trained", "spectral", "k_means")
+    for name in CASES:
         if run := runs.get(name):
-            sizes = against(run["seconds"], seconds), against(run["peak_gb"], memory)
-            fields = ("first_line", "first_step", "trained", "spectral", "k_means")
-            rows.append([name, run["threads"], *sizes, *(f"{run[field]:.1f}" for field in fields)])
+            rows.append([name, run["threads"], *(f"{run[field]:.1f}" for field in fields)])
     header = ["Graph", "Threads", "Seconds", "Peak GB", "First line, s", "First step, s"]
     replace_table(page, "edges-scale", [*header, "Probe", "Spectral baseline", "k-means"], rows)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from bench.markdown import replace_table
+from bench.markdown import Verdict, replace_table
 from bench.scaling.workers import Record
 
 Rows = Iterator[Sequence[object]]
@@ -18,6 +18,20 @@ def write(page: Path, results: Record) -> None:
             replace_table(page, name, ["Not measured"], [[f"`python -m bench.scaling {source}`"]])
 
 
+def verdicts(results: Record) -> Iterator[Verdict]:
+    for name in ("cross", "both") if "speedup" in results else ():
+        gain = results["speedup"][name]["one"] / results["speedup"][name]["two"]
+        yield f"info_nce ({name}), two processes over one", "1.6x", f"{gain:.2f}x", gain >= 1.6
+    for name, most in (("large-batch", 2.5e9), ("large-graph", 6e9)):
+        if result := results.get(name):
+            met = result["peak_bytes"] < most
+            yield f"Scaling, {name}, peak memory", f"{most / 1e9:g} GB", _peak(result), met
+    for run, gap in _gaps(results.get("sampled-accuracy", {"runs": []})):
+        if fanout := run["settings"].get("fanout"):
+            what = f"{run['method']} with fanout {fanout}, accuracy against full batch"
+            yield what, "at least -1.5", f"{gap:+.1f}", gap >= -1.5
+
+
 def _agreement(result: Record) -> Rows:
     yield ["Rows of each process", "Error of the loss", "Largest error of a parameter's gradient"]
     for run in result["runs"]:
@@ -30,13 +44,13 @@ def _speedup(result: Record) -> Rows:
     for name in ("cross", "both"):
         one, two = result[name]["one"], result[name]["two"]
         rate = f"{result['rows'] / two:,.0f}"
-        yield [name, f"{one:.2f} s", f"{two:.2f} s", rate, _against(one / two, "x", least=1.6)]
+        yield [name, f"{one:.2f} s", f"{two:.2f} s", rate, f"{one / two:.2f}x"]
 
 
 def _large_batch(result: Record) -> Rows:
     yield ["Rows", "Encoder's width", "Projection", "Chunk", "Peak memory", "CPU time"]
     sizes = [f"{result[name]:,}" for name in ("rows", "hidden", "width", "chunk")]
-    yield [*sizes, _peak(result, 2.5), f"{result['cpu_seconds']:.0f} s"]
+    yield [*sizes, _peak(result), f"{result['cpu_seconds']:.0f} s"]
 
 
 def _micro_batch(result: Record) -> Rows:
@@ -49,14 +63,12 @@ def _micro_batch(result: Record) -> Rows:
 def _large_graph(result: Record) -> Rows:
     yield ["Nodes", "Edges", "Flags", "Peak memory", "CPU time"]
     sizes = [f"{result['nodes']:,}", f"{result['edges']:,}"]
-    yield [*sizes, f"`{result['flags']}`", _peak(result, 6), f"{result['cpu_seconds']:.0f} s"]
+    yield [*sizes, f"`{result['flags']}`", _peak(result), f"{result['cpu_seconds']:.0f} s"]
 
 
 def _sampled_accuracy(result: Record) -> Rows:
     yield ["Method", "Settings", "Epochs", "Untrained", "Trained", "Against full batch", "CPU time"]
-    full: dict[str, float] = {}
-    for run in result["runs"]:
-        gap = run["accuracy"] - full.setdefault(run["method"], run["accuracy"])
+    for run, gap in _gaps(result):
         settings = ", ".join(f"`{name}={value}`" for name, value in run["settings"].items())
         yield [
             run["method"],
@@ -64,7 +76,7 @@ def _sampled_accuracy(result: Record) -> Rows:
             run["epochs"],
             f"{run['untrained']:.1f}",
             f"{run['accuracy']:.1f}",
-            _against(gap, "", least=-1.5) if "fanout" in run["settings"] else "",
+            f"{gap:+.1f}" if "fanout" in run["settings"] else "",
             f"{run['cpu_seconds']:.0f} s",
         ]
 
@@ -80,13 +92,15 @@ def _hardware(results: Record) -> Rows:
     yield from ([", ".join(names), *key] for key, names in machines.items())
 
 
-def _peak(result: Record, limit: float) -> str:
-    peak = result["peak_bytes"] / 1e9
-    return f"{peak:.2f} GB ({'within' if peak < limit else '**misses**'} the target of {limit} GB)"
+def _peak(result: Record) -> str:
+    return f"{result['peak_bytes'] / 1e9:.2f} GB"
 
 
-def _against(value: float, unit: str, *, least: float) -> str:
-    return f"{value:.2f}{unit} ({'meets' if value >= least else '**misses**'} {least}{unit})"
+def _gaps(result: Record) -> Iterator[tuple[Record, float]]:
+    """Each run, and its accuracy less that of its method's first run, which is full-batch."""
+    full: dict[str, float] = {}
+    for run in result["runs"]:
+        yield run, run["accuracy"] - full.setdefault(run["method"], run["accuracy"])
 
 
 _TABLES: dict[str, tuple[str | None, Callable[[Record], Rows]]] = {
