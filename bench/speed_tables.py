@@ -14,7 +14,6 @@ HEADLINE = (
     *("info_nce_cross", "info_nce_both", "sigmoid_loss", "bank_info_nce", "local_global_loss"),
     *("mmd", "knn_graph", "spmm"),
 )
-_NEEDING_A_BUILD = ("spmm", "matmul", "scatter_add", "scatter_mean", "segment_csr")
 
 
 def _summary(records: list[Record], *left_out: str) -> report.Table:
@@ -77,8 +76,6 @@ def growth(found: Measured) -> list[Record]:
 
 
 def write_tables(root: Path, found: Measured) -> None:
-    older = Measured(root / "results/cpu_avx512.json")
-    built = [older.at(f"drop_in_{name}") for name in _NEEDING_A_BUILD]
     tables = {
         "machine": _machine(found),
         "ops": _summary(found.usual("ops")),
@@ -89,9 +86,6 @@ def write_tables(root: Path, found: Measured) -> None:
         "growth": _summary([r for r in growth(found) if r["n"] > 8192], "Share of limit"),
         "spmm-widths": _spmm_widths(found),
         "threads": _threads(found),
-        "avx512": _summary(
-            list(filter(None, [*map(older.at, HEADLINE), *built])), "Share of limit"
-        ),
     }
     for name, table in tables.items():
         replace_table(root / "docs/benchmarks.md", name, *table)

@@ -44,14 +44,15 @@ def test_the_schedule_holds_every_cell_of_the_grid():
 def test_a_cell_that_loses_is_a_missed_target(tmp_path):
     (tmp_path / "results").mkdir()
     shutil.copy(ROOT / targets.PAGE, tmp_path / targets.PAGE)
-    found = Measured(ROOT / "results/cpu_avx512.json")
+    found = Measured(ROOT / "results/cpu.json")
     cell = found.at("info_nce_cross")
+    found.records[:] = [cell]
     cell["n"] = 4096
     for lag, verdicts in ((0.5, 0), (2, 2)):
         cell["contenders"][OURS]["seconds"] = lag * results.seconds(
             cell, results.fastest_peer(cell)
         )
-        targets.write_tables(tmp_path, found)
+        targets.write_tables(tmp_path, found, ())
         rows = (tmp_path / targets.PAGE).read_text().splitlines()
         own = [row for row in rows if "the grid" in row or "info_nce_cross, 4,096" in row]
         assert sum("MISSED" in row for row in own) == verdicts
