@@ -17,7 +17,7 @@ from tests.contract.cases import CASES, edge_list
 PUBLIC_OPS = [
     name
     for name in fastgssl.__all__
-    if name not in ("load", "use_backend") and name.islower() and not name.startswith("_")
+    if name not in ("load", "memory_budget", "use_backend") and name.islower() and name[0] != "_"
 ]
 
 

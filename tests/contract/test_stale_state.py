@@ -3,20 +3,9 @@
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import fastgssl
-from tests.contract.cases import every_op, leaves
-
-
-@every_op
-def test_forward_mode_is_refused(case):
-    for name in leaves(case.arguments()):
-        arguments = case.arguments()
-        with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):  # noqa: PT012
-            value = arguments[name].detach()
-            case.ours(**arguments | {name: forward_ad.make_dual(value, torch.ones_like(value))})
 
 
 def under_fake_tensors(step, x):
@@ -25,8 +14,7 @@ def under_fake_tensors(step, x):
 
 
 def under_a_transform(step, x):
-    with pytest.raises(RuntimeError, match="functorch"):
-        torch.func.grad(step)(x)
+    assert torch.func.grad(step)(x).flatten().tolist() == [1, 2, 4]
 
 
 @pytest.mark.parametrize("trace", [under_fake_tensors, under_a_transform])

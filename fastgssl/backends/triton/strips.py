@@ -66,8 +66,8 @@ def strip_shape(rows: int, columns: int, pairs: int) -> tuple[int, int]:
 def cut(rows: int, columns: int, pairs: int, triangle: bool = False) -> list[Strip]:
     """Strips in rows, from the top left. None is taller or wider than the first."""
     height, width = strip_shape(rows, columns, pairs)
-    if triangle and height < rows:
-        height = width = extent(rows, math.isqrt(pairs))
+    if triangle and (height < rows or width < columns):  # only squares mirror across the diagonal
+        height = width = extent(rows, math.isqrt(pairs) // _ALIGNMENT * _ALIGNMENT)
     return [
         Strip(top, min(top + height, rows), left, min(left + width, columns))
         for top in range(0, rows, height)
