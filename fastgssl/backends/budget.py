@@ -79,7 +79,7 @@ def _from_variable(text: str) -> int:
 
 def _whole_bytes(name: str, size: numbers.Real | float, given: object) -> int:
     """0.5 is refused: whoever writes it means a share, or gigabytes."""
-    if not 0 <= float(size) <= _LARGEST or float(size) != int(float(size)):
+    if not size <= _LARGEST or size < 0 or float(size) != int(float(size)):
         raise ValueError(
             f"{name} must be a whole number of bytes from 0 to 2**62, such as 500000000 or 2e9, "
             f"got {given!r}"

@@ -82,6 +82,8 @@ def check_bias(value: float | Tensor, like: Tensor | None = None) -> float | Ten
     if isinstance(value, Tensor):
         if value.numel() != 1:
             raise ValueError(f"bias must be one number, got shape {list(value.shape)}")
+        if value.is_complex():
+            raise TypeError(f"bias must be real, got {value.dtype}")
         return value.reshape(()).to(value.device if like is None else like.device)
     value = checks.number("bias", value)
     if not -math.inf < value < math.inf:

@@ -47,7 +47,11 @@ def with_losses(s, mine, theirs):
 
 
 def with_operators(s, mine, theirs):
-    return (1 - s) ** 2 + 2**s + 1 / (3 + abs(s)) - s * np.float32(0.5) + torch.max(s, -s / 2)
+    return (1 - s) ** 2 + 2**s + 1 / (3 + abs(s)) + torch.max(s, -s / 2)
+
+
+def with_numpy_scalars(s, mine, theirs):
+    return s * np.float32(0.5) - np.int64(2)
 
 
 def with_rewritten_calls(s, mine, theirs):
@@ -67,6 +71,7 @@ ALLOWED = [
     with_the_shape,
     with_losses,
     with_operators,
+    with_numpy_scalars,
     with_rewritten_calls,
     lambda s, mine, theirs: s,
     lambda s, mine, theirs: s * (theirs / theirs.sum()).to(s.dtype),
@@ -86,7 +91,7 @@ def test_elementwise_code_gives_the_dense_result(formula):
 
 @pytest.mark.slow
 def test_the_same_code_is_recorded_under_torch_compile():
-    formulas = [formula for formula in ALLOWED if formula is not with_frozen_weights]
+    formulas = [f for f in ALLOWED if f not in (with_frozen_weights, with_numpy_scalars)]
 
     def everything(s, mine, theirs):
         return sum(formula(s.clone(), mine, theirs) for formula in formulas)
@@ -98,6 +103,39 @@ def test_the_same_code_is_recorded_under_torch_compile():
     assert_matches(
         compiled, lambda *given: reference.pairwise_reduce(everything, *given), *arguments()
     )
+
+
+TIMES = 1.7e9 + torch.arange(3).double()  # float32 cannot tell them apart
+
+
+@pytest.mark.parametrize("reduce", ["sum", "logsumexp", "max"])
+@pytest.mark.parametrize(
+    ("formula", "operands"),
+    [
+        (lambda s: s * (TIMES[:, None] > TIMES), ()),
+        (lambda s: s * (TIMES[:, None] - TIMES), ()),
+        (lambda s, a, b: s * (a.double() - b.double()), (TIMES.long()[:, None], TIMES.long())),
+        (lambda s, now: s * (now - 1.7e9), (TIMES[2],)),
+        (lambda s: (s.double() + 200).exp() * 1e-87, ()),
+        (lambda s: s + (s.double() * 0).clamp(min=1e-300).log(), ()),
+        (lambda s, now: (s.double() + now - 1.7e9), (TIMES[2].clone().requires_grad_(),)),
+        (lambda s, now: s * now, (torch.tensor(0.5, dtype=torch.float64, requires_grad=True),)),
+    ],
+)
+def test_float64_within_a_formula_is_kept(formula, operands, reduce):
+    x, y = rows(3, 2), rows(3, 2)
+    learned = [x, y, *(operand for operand in operands if operand.requires_grad)]
+    dense = formula(x @ y.T, *operands)
+    expected = getattr(dense, "amax" if reduce == "max" else reduce)(1).float()
+    value = pairwise_reduce(formula, x, y, *operands, reduce=reduce)
+    torch.testing.assert_close(value, expected)
+    found, wanted = (torch.autograd.grad(v.sum(), learned) for v in (value, expected))
+    torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-5)
+
+
+def test_normalizing_the_scores_is_not_called_random():
+    with pytest.raises(ValueError, match="depends on other pairs"):
+        pairwise_reduce(functional.normalize, rows(N, 4), rows(M, 4))
 
 
 @pytest.mark.parametrize("formula", [lambda s: s > 0, lambda s: torch.ones(()), torch.sign])

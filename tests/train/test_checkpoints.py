@@ -151,7 +151,8 @@ def test_a_run_never_overwrites_another_unasked(tmp_path):
         train("dgi", out=tmp_path, overwrite=True, hidden_channels=0)
     assert contents() == before
     train("dgi", out=tmp_path, seed=1, overwrite=True)
-    assert [name for name in before if contents()[name] == before[name]] == ["ids.txt"]
+    same = {name for name in before if contents()[name] == before[name]}
+    assert same == {"ids.txt", "known_links.npy"}
     (tmp_path / "checkpoint.safetensors").unlink()
     with pytest.raises(FileExistsError, match="no checkpoint to resume from"):
         train("dgi", out=tmp_path, resume=True)

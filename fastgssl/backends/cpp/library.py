@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from fastgssl.backends.plans import Plan
+from fastgssl.backends.torch_internals import extension_file
 
 INSTRUCTION_SETS = ("amx", "avx512bf16", "avx512", "avx2", "portable")
 
@@ -196,6 +197,6 @@ def _address(function: Any) -> int:
 def _torch_function(name: str) -> int:
     """The address of a function of torch, or 0. A handle also sees what its library links to."""
     try:
-        return _address(ctypes.CDLL(torch._C.__file__)[name])
+        return _address(ctypes.CDLL(extension_file())[name])
     except (AttributeError, OSError):
         return 0

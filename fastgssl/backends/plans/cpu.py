@@ -25,6 +25,7 @@ def choose(problem: Problem, spare: int) -> Plan:
         return Plan(tiles, strip)
     if holds_only_gradients(problem) or problem.step == "row_softmax":
         return Plan(tiles, strip, "gradients", problem.input_elements * problem.itemsize)
-    room = max(0, spare - 2 * strip * problem.itemsize)
+    # Two buffers, a mask, and the gaps that the allocator leaves among them.
+    room = max(0, spare - 5 * strip * problem.itemsize)
     whole = (problem.rows + _CELL) * (problem.columns + _CELL) * problem.itemsize
     return Plan(tiles, strip, "pairs", min(whole, room))

@@ -62,7 +62,8 @@ class _Pairs:
             for batches in spans(count if columns else 0, self.elements // max(rows * columns, 1))
             for part in spans(rows, self.elements // columns)
         ]
-        self._counts: list[Tensor] = []
+        # A count allocated between two strips would pin the heap above their freed buffers.
+        self._counts = x.new_zeros(len(self.strips), dtype=torch.int64)
 
     def _expand(self, strip: _Strip) -> tuple[Tensor, Tensor]:
         """The squared distances, and which pairs are near. No point is near itself."""
@@ -76,9 +77,9 @@ class _Pairs:
         return squared, is_near
 
     def far(self, with_slopes: bool = False) -> Iterator[_Far]:
-        for strip in self.strips:
+        for number, strip in enumerate(self.strips):
             squared, dropped = self._expand(strip)
-            self._counts.append(dropped.count_nonzero())
+            self._counts[number] = dropped.count_nonzero()
             if self.itself:
                 dropped.diagonal(strip.rows.start, 1, 2).fill_(True)
             values, slopes = _evaluate(squared, *self.kernel, with_slopes)
@@ -90,7 +91,7 @@ class _Pairs:
 
     def near(self, with_slopes: bool = False) -> Iterator[_Near]:
         """Call it after `far`. The same product on the same strip finds the same pairs."""
-        counts = torch.stack(self._counts).tolist() if self._counts else []
+        counts = self._counts.tolist()
         x, y = (side.flatten(0, 1) for side in self.given)
         for strip, count in zip(self.strips, counts, strict=True):
             if not count:

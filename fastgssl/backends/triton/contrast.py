@@ -174,7 +174,12 @@ def _sums_on_strips(call: _Call, kept: Tensor) -> tuple[Sums, Sums]:
     (x, y), (_, sides, wanted), placed = call.operands, _forward(call), call.strips(kept)
     strips = [strip for strip, _ in placed]
     buffers, (down, across) = Buffers(strips, x.high), loss_panels(strips)
-    of_rows = new_sums(x.scale, across, x.high.shape, *wanted)
+    # Mirrored strips start the lower rows' slots, which is all of them only if panels are square.
+    uneven = call.triangle and len(strips) > 1 and down != across
+    of_rows = new_sums(x.scale, max(down, across) if uneven else across, x.high.shape, *wanted)
+    for sums, start in ((of_rows.shifts, -torch.inf), (of_rows.totals, 0)):
+        if uneven and sums is not None:
+            sums.fill_(start)
     of_columns = (
         new_sums(x.scale, down, y.high.shape, *wanted) if call.outcome.columns else _NO_SUMS
     )

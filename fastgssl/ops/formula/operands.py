@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,8 +41,8 @@ class Operand(NamedTuple):
 
 
 def widened(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """Floats in `dtype`. Integers and booleans stay as they are."""
-    return x.to(dtype) if x.is_floating_point() else x
+    """Floats in at least `dtype`. Integers and booleans stay as they are."""
+    return x.to(torch.promote_types(x.dtype, dtype)) if x.is_floating_point() else x
 
 
 def fits(x: Tensor, rows: int, columns: int) -> bool:
@@ -64,6 +65,8 @@ def check_type(name: str, value: object, device: torch.device) -> Any:
     """Require a number, a real tensor or a `Graph`, on `device`. A 0-d tensor is moved there."""
     if isinstance(value, (bool, int, float, numbers.Real)):
         return value
+    if isinstance(value, np.bool_):
+        return bool(value)
     if not isinstance(value, (Tensor, Graph)):
         raise TypeError(f"{name} must be a number, a tensor or a Graph, got {type(value).__name__}")
     if isinstance(value, Tensor):

@@ -23,7 +23,7 @@ _ABOUT_THE_TYPE = (
     *("dtype", "device", "layout", "is_cpu", "is_cuda", "is_floating_point", "is_complex"),
     *("new_zeros", "new_ones", "new_full", "new_tensor", "result_type"),
 )
-_RANDOM = ("rand", "dropout", "bernoulli", "normal", "uniform", "gumbel", "rrelu", "poisson")
+_RANDOM = ("rand", "dropout", "bernoulli", "normal_", "uniform", "gumbel", "rrelu", "poisson")
 _CAPTURED = "a tensor that the formula captures or computes"
 
 
@@ -64,8 +64,7 @@ class _Recorder(TorchFunctionMode):
         """What the formula receives for an operand."""
         if operands.is_sparse(value):
             operand = operands.from_sparse(name, value, *self.shape)
-            floats = operand.values.is_floating_point()
-            return self.matrix(self._add(operand), self.dtype if floats else operand.values.dtype)
+            return self.matrix(self._add(operand), self._dtype_of(operand.values))
         if not isinstance(value, Tensor):
             return value
         operands.check_dense(name, value, *self.shape)
@@ -129,8 +128,13 @@ class _Recorder(TorchFunctionMode):
             return value
         if (matrix := self._find(value)) is not None:
             return matrix.sample
-        dtype = self.dtype if value.is_floating_point() else value.dtype
-        return torch.empty((0, 0), dtype=dtype, device=self.device)
+        return torch.empty((0, 0), dtype=self._dtype_of(value), device=self.device)
+
+    def _dtype_of(self, value: Tensor) -> torch.dtype:
+        """The dtype in which a strip holds a tensor."""
+        if value.is_floating_point():
+            return torch.promote_types(value.dtype, self.dtype)
+        return value.dtype
 
     def _real(self, value: Any) -> Any:
         return self.device if isinstance(value, torch.device) and value.type == "meta" else value
@@ -253,7 +257,9 @@ class _Recorder(TorchFunctionMode):
             and isinstance(value, (int, float))
             and any(isinstance(a, Tensor) and a.is_floating_point() for a in args)
         ):
-            return self._add(Operand(torch.ones((), dtype=self.dtype, device=self.device) * value))
+            is_wide = any(isinstance(a, Tensor) and a.dtype == torch.float64 for a in args)
+            dtype = torch.float64 if is_wide else self.dtype
+            return self._add(Operand(torch.ones((), dtype=dtype, device=self.device) * value))
         word = word_for(value)
         if word is None:
             raise TypeError(f"formula must give `{call}` numbers and tensors, got {value!r}")
@@ -297,7 +303,7 @@ def _fills_a_mask(index: object, value: object) -> bool:
 
 
 def _refusal(name: str) -> ValueError:
-    if name.startswith(_RANDOM):
+    if name.startswith(_RANDOM) or name == "normal":
         advice = "it is random, and backward could not repeat it; pass the draws as an operand"
     elif name in elementwise.LOSSES:
         advice = 'give it reduction="none"'
