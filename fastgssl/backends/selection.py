@@ -38,6 +38,10 @@ def use_backend(name: str) -> Iterator[None]:
     """Run this thread's calls on "cpp", "triton" or "torch", or choose per call with "auto".
 
     A forced backend that cannot run raises. Backward uses the backend that forward used.
+
+    >>> with use_backend("torch"):
+    ...     fastgssl.info_nce(torch.eye(4), torch.eye(4)).shape
+    torch.Size([])
     """
     _check_name("backend", name)
     previous, _request.name = _request.name, name

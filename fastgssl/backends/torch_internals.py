@@ -102,6 +102,11 @@ def watch_for_writes(x: Tensor) -> Callable[[], Tensor | None]:
     return lambda: x if x._version == version else None
 
 
+def counted_writes(x: object) -> int:
+    """How often torch has written to `x` in place, or 0 where that cannot be told."""
+    return x._version if _COUNTS_WRITES and isinstance(x, Tensor) and not x.is_inference() else 0
+
+
 def extension_file() -> str | None:
     """The library through which torch's C interface is reached."""
     return getattr(getattr(torch, "_C", None), "__file__", None)

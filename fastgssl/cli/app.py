@@ -1,5 +1,6 @@
 """The tree of commands, and their examples."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -140,10 +141,9 @@ def _named(method: str) -> tuple[str, list[Setting], list[str]]:
 
 
 def _auto() -> tuple[str, list[Setting], list[str]]:
-    """It has the flags that all its choices share. Their defaults are the chosen method's."""
-    first, *others = (settings_of(registry.find(name)) for name in auto.CHOICES)
-    shared = [setting for name, setting in first.items() if all(name in each for each in others)]
-    settings = [dataclasses.replace(setting, default=None) for setting in shared]
+    """It has the flags of all its choices. Their defaults are the chosen method's."""
+    every = collections.ChainMap(*(dict(settings_of(registry.find(name))) for name in auto.CHOICES))
+    settings = [dataclasses.replace(setting, default=None) for setting in every.values()]
     return f"Chooses a method by the data.\n\n{auto.RULE}", settings, list(_AUTO_EXAMPLES)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from fastgssl import train as training
 from fastgssl.backends import selection
 from fastgssl.cli import arguments, display
-from fastgssl.data import read_dataset
+from fastgssl.data import Dataset, read_dataset
 from fastgssl.train import supervision, targets
 from fastgssl.train.distributed.processes import local_device
 from fastgssl.train.finetuning import check_apart
@@ -66,13 +66,24 @@ def embed(
         if (predictions := supervision.predict(model, embeddings)) is not None:
             ids = run_files.row_ids(dataset, model.level)
             supervision.write_predictions(out, ids, predictions, description["targets"])
-        if description["targets"] and dataset.labelled and saved.is_data_of(description, dataset):
-            # Cross-validation would test on labels that the model has learned.
-            dataset = targets.with_split(dataset, description["settings"]["seed"])
+        if description["targets"] and dataset.labelled and scores is not False:
+            dataset = _with_unseen_tests(dataset, description)
         with display.working("Scoring and drawing"):
             report = Report(out, dataset, embeddings, model.level, record)
             metrics = report.write(scores=scores is not False, pictures=pictures is not False)
         display.show_results(metrics, out)
+
+
+def _with_unseen_tests(dataset: Dataset, description: dict[str, Any]) -> Dataset:
+    """The split of training, as cross-validation would test on labels that the model knows."""
+    seed, y = description["settings"]["seed"], None
+    if saved.is_data_of(description, dataset):
+        dataset = targets.with_split(dataset, seed)
+        with contextlib.suppress(ValueError):  # The probe says what is wrong with the split.
+            y = targets.training_targets(dataset, None, seed)
+    if y is None or not saved.is_data_of(description, dataset, y):
+        display.note(targets.MAY_HAVE_SEEN)
+    return dataset
 
 
 def _differences_in_reading(run: Path, reading: dict[str, Any]) -> list[str]:

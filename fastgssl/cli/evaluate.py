@@ -15,6 +15,7 @@ from fastgssl.data.read import with_targets
 from fastgssl.train.scoring import score_all
 from fastgssl.train.storage import outputs, run_files, saved
 from fastgssl.train.storage.outputs import EMBEDDINGS
+from fastgssl.train.targets import MAY_HAVE_SEEN
 
 
 def evaluate(
@@ -41,6 +42,8 @@ def evaluate(
     display.note(*dataset.notices)
     if not dataset.labelled:
         raise DataError(f"there are no labels to score {run} on; pass --labels")
+    if (labels or split) and (run / outputs.PREDICTIONS).exists():
+        display.note(MAY_HAVE_SEEN)
     is_own = labels is None and split is None and (run / outputs.METRICS).exists()
     recorded = run_files.read_json(run / outputs.METRICS) if is_own else {}
     share = recorded.get("label_share") if label_share is None else label_share

@@ -74,9 +74,10 @@ def _read_again(stored: Stored) -> np.ndarray:
     advice = f"write a folder that does with: fastgssl embed {folder} DATA --out DIR"
     if not {"data", "features"} & given.keys():
         raise DataError(f"{lacking}; {advice}")
+    options = {"bipartite": False} | reading.take_options(given)  # as version 0.1 read them
     try:
         with display.working("Reading"):
-            dataset = reading.read(given.get("data"), reading.take_options(given))
+            dataset = reading.read(given.get("data"), options)
     except (DataError, OSError) as error:
         raise DataError(f"{lacking}, and its data cannot be read ({error}); {advice}") from None
     same_ids = list(run_files.row_ids(dataset, "node")) == list(stored.ids)

@@ -9,13 +9,24 @@ __all__ = ["GRACE", "Model", "two_view_loss"]
 
 
 def two_view_loss(h1: Tensor, h2: Tensor, tau: float = 0.5, mean: bool = True) -> Tensor:
-    """The loss of two projected views [N, D], averaged over the nodes or else summed."""
+    """The loss of two projected views [N, D], averaged over the nodes or else summed.
+
+    >>> two_view_loss(torch.eye(4), torch.eye(4), tau=1.0)
+    tensor(1.165...)
+    """
     reduction = "mean" if mean else "sum"
     return in_batch_loss(h1, h2, temperature=tau, negatives="both", reduction=reduction)
 
 
 class Model(nn.Module):
-    """An encoder, a projection head and the loss. The original's checkpoints load."""
+    """An encoder, a projection head and the loss. The original's checkpoints load.
+
+    >>> from fastgssl.compat.pyg import GCNConv
+    >>> model = Model(GCNConv(4, 8), 8, 8)
+    >>> z = model(torch.eye(4), torch.tensor([[0, 1], [1, 2]]))
+    >>> z.shape, model.loss(z, z).shape
+    (torch.Size([4, 8]), torch.Size([]))
+    """
 
     def __init__(
         self, encoder: nn.Module, num_hidden: int, num_proj_hidden: int, tau: float = 0.5

@@ -18,7 +18,11 @@ __all__ = ["InfoNCE", "info_nce"]
 
 
 class InfoNCE(nn.Module):
-    """The module form of `info_nce`."""
+    """The module form of `info_nce`.
+
+    >>> InfoNCE(temperature=1.0)(torch.eye(4), torch.eye(4))
+    tensor(0.7437)
+    """
 
     def __init__(
         self,
@@ -51,6 +55,9 @@ def info_nce(
 
     `negative_keys` is [M, D] if "unpaired" and [N, M, D] if "paired". Without it, the negatives
     are the other rows' positive keys.
+
+    >>> info_nce(torch.eye(4), torch.eye(4), temperature=1.0)
+    tensor(0.7437)
     """
     count, width = checks.floats("query", query, "N", "D").shape
     checks.floats("positive_key", positive_key, count, width, like=query)

@@ -14,7 +14,11 @@ __all__ = ["global_global_loss_", "local_global_loss_"]
 def local_global_loss_(
     l_enc: Tensor, g_enc: Tensor, edge_index: object, batch: Tensor, measure: str
 ) -> Tensor:
-    """Contrast nodes [N, D] with graphs [G, D]. As in the original, `edge_index` plays no part."""
+    """Contrast nodes [N, D] with graphs [G, D]. As in the original, `edge_index` plays no part.
+
+    >>> local_global_loss_(torch.eye(4), torch.eye(4), None, torch.arange(4), "JSD")
+    tensor(-0.3799)
+    """
     require_choice("InfoGraph loss", "measure", measure, ["JSD"])
     return local_global_loss(l_enc, g_enc, batch) - 2 * math.log(2)
 
@@ -22,7 +26,11 @@ def local_global_loss_(
 def global_global_loss_(
     g_enc: Tensor, g_enc1: Tensor, edge_index: object, batch: object, measure: str
 ) -> Tensor:
-    """Contrast two encoders' graphs [G, D]. As in the original, only the embeddings count."""
+    """Contrast two encoders' graphs [G, D]. As in the original, only the embeddings count.
+
+    >>> global_global_loss_(torch.eye(4), torch.eye(4), None, None, "JSD")
+    tensor(-0.3799)
+    """
     if g_enc.shape != g_enc1.shape:
         raise ValueError(f"g_enc1 must have g_enc's shape {g_enc.shape}, got {g_enc1.shape}")
     partners = torch.arange(g_enc.shape[0], device=g_enc.device)

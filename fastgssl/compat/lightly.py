@@ -23,6 +23,9 @@ class NTXentLoss(nn.Module):
 
     A bare number of rows takes its width from the first batch. With `gather_distributed`, the
     negatives, or the keys that enter the bank, come from all processes.
+
+    >>> NTXentLoss(temperature=1.0)(torch.eye(4), torch.eye(4))
+    tensor(1.165...)
     """
 
     def __init__(

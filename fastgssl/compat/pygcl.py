@@ -76,7 +76,7 @@ class HardnessInfoNCE(Debiased):
 
     >>> from fastgssl.compat.pygcl import DualBranchContrast, HardnessInfoNCE
     >>> DualBranchContrast(HardnessInfoNCE(tau=1.0), "L2L")(torch.eye(4), torch.eye(4))
-    tensor(0.6380)
+    tensor(0.638...)
     """
 
     def __init__(self, tau: float | Tensor, tau_plus: float = 0.1, beta: float = 1.0) -> None:
@@ -102,7 +102,7 @@ class DebiasedInfoNCE(HardnessInfoNCE):
 
     >>> from fastgssl.compat.pygcl import DebiasedInfoNCE, DualBranchContrast
     >>> DualBranchContrast(DebiasedInfoNCE(tau=1.0), "L2L")(torch.eye(4), torch.eye(4))
-    tensor(0.6380)
+    tensor(0.638...)
     """
 
     def __init__(self, tau: float | Tensor, tau_plus: float = 0.1) -> None:

@@ -100,13 +100,20 @@ def with_edges(
     weights = weights.astype(np.float64)
     if (wrong := ~((weights >= 0) & (weights <= np.finfo(np.float32).max))).any():
         row = int(wrong.argmax())
+        if dataset._implied_weights:  # Nobody asked for them, so they must not stop the reading.
+            return dataset.noting(f"No weights are used, as {where(row)} has {weights[row]:g}.")
         raise DataError(
             f"{where(row)}: a weight must be finite and not negative, got {weights[row]:g}; "
             "--weight-column none reads the edges without weights"
         )
     merged: np.ndarray = np.bincount(pair, weights)
     if options.repeated is None:
-        merged, added = _add_each_way(pair, edges[0] != ends[0], weights, where)
+        try:
+            merged, added = _add_each_way(pair, edges[0] != ends[0], weights, where)
+        except DataError:
+            if not dataset._implied_weights:
+                raise
+            dataset, added = dataset.noting("Added the weights of each edge's two directions."), 0
         if added:
             dataset = dataset.noting(f"Added the weights of {counted(added, 'repeated edge')}.")
     elif options.repeated == "mean":

@@ -90,7 +90,10 @@ def encode(table: Table, plan: Plan) -> tuple[Matrix, list[str], list[str]]:
         else:
             encoder = _one_hot if rule["as"] == "categories" else _tf_idf
             cells = table.texts(column).to_pylist()
-            blocks[column], said = encoder(cells, rule, f"column {quoted(name)}")
+            try:
+                blocks[column], said = encoder(cells, rule, f"column {quoted(name)}")
+            except DataError as error:
+                raise DataError(f"{table.path}: {error}") from None
             names += [f"{name}{CATEGORY_MARK}{value}" for value in rule["values"]]
             notices += said
     if filled:

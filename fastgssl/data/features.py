@@ -17,7 +17,7 @@ from fastgssl.data.wording import counted, listing, some
 
 _MEANINGS = {
     "identity": "a one-hot vector of its id",
-    "positions": "its position in the graph, computed from the edges",
+    "positions": "its position in the graph, which the model computes from the edges",
     "degree": "a one-hot vector of its degree",
     "constant": "the constant 1",
 }
@@ -201,8 +201,10 @@ def line_up(dataset: Dataset, trained: FeatureSchema) -> Dataset:
     if given is None:
         raise DataError(f"{needs}, and {dataset.name} has none; pass --features")
     columns = given.columns
-    if columns and trained.kind in BY_ID and trained.sides and given.sides != trained.sides[::-1]:
-        sides = dict(zip(given.sides or (), trained.sides, strict=False))
+    if columns and trained.kind in BY_ID and trained.sides and given.sides:
+        sides = _matched(given.sides, trained.sides)
+        if renamed := [f"{new!r} for {old!r}" for new, old in sides.items() if new != old]:
+            dataset = dataset.noting(f"Of the model's kinds of node, took {' and '.join(renamed)}.")
         parts = (name.partition(":") for name in columns)
         columns = tuple(sides.get(side, side) + colon + name for side, colon, name in parts)
     if columns and trained.columns and columns != trained.columns:
@@ -210,6 +212,16 @@ def line_up(dataset: Dataset, trained: FeatureSchema) -> Dataset:
     if given.width != trained.width:
         raise DataError(f"{needs}, and {dataset.name} has {given.width:,}")
     return dataset
+
+
+def _matched(given: Sequence[str], trained: Sequence[str]) -> dict[str, str]:
+    """The model's name for each side: the one that resembles it, or else the one in its place."""
+
+    def likeness(order: Sequence[str]) -> int:
+        pairs = zip(map(str.casefold, given), map(str.casefold, order), strict=True)
+        return sum((new in old) + (old in new) for new, old in pairs)
+
+    return dict(zip(given, max(trained, trained[::-1], key=likeness), strict=True))
 
 
 def _select_edge_columns(dataset: Dataset, trained: tuple[str, ...]) -> Dataset:
@@ -243,7 +255,7 @@ def _select_columns(
     if kind not in BY_ID and (needed or len(absent) == len(trained)):
         raise DataError(f"{dataset.name} lacks features that the model needs: {listing(absent)}")
     if unseen and kind in BY_ID:
-        what = f"{some(unseen, 'node')}, which it places by their neighbours"
+        what = f"{some(unseen, 'node')}; it places those that a path joins to a known node"
         dataset = dataset.noting(f"The model has no weights for {what}.")
     elif unseen:
         dataset = dataset.noting(f"The model has no weights for {some(unseen, 'feature')}.")

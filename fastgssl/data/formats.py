@@ -24,6 +24,10 @@ from fastgssl.data.tables.table import from_records
 from fastgssl.data.wording import listing
 
 _PAJEK_DRAWING = ("id", "x", "y", "shape", "ic", "bc", "x_fact", "y_fact")
+# NetworkX skips a line of one cell, and a weight that it cannot read.
+_PAJEK_FAULT = re.compile(
+    r"(?m)^(?!\*)\S+[ \t]*$|^\d+[ \t]+\d+[ \t]+(?![-+]?[\d.]+(?:[eE][-+]?\d+)?\s)[-+.\d].*"
+)
 
 
 class Format(NamedTuple):
@@ -69,6 +73,10 @@ def _json(path: Path, options: ReadOptions) -> Any:
         return _node_link(json.loads(text))
     if isinstance(content, list) and not text[end:].strip():
         return from_records(content)
+    is_alone = not text[end:].strip() and unpacked_name(path).suffix not in (".jsonl", ".ndjson")
+    values = content.values() if is_alone and isinstance(content, dict) else ()
+    if any(isinstance(value, dict | list) for value in values):
+        raise ValueError("it is neither node-link data nor a list of records, one for each row")
     try:
         return _json_lines(pa.py_buffer(text.encode()))
     except pa.ArrowInvalid:  # It takes neither NaN nor mixed types, and names no line.
@@ -107,7 +115,13 @@ def _node_link(content: dict[str, Any]) -> Any:
 def _matrix_market(path: Path, options: ReadOptions) -> Any:
     from scipy.io import mmread
 
-    matrix = mmread(io.BytesIO(_text(path, options).lstrip().encode()))
+    text = _text(path, options)
+    # SciPy reads a number as far as it can, and drops the rest without a word.
+    marks = "[,.]" if re.match(r"(?i)\s*%%.* integer ", text) else ","
+    if cut := re.search(rf"(?m)^[ \t\d+-][ \t\d.eE+-]*?({marks})(?!0*\s)", text):
+        line = text.count("\n", 0, cut.start()) + 1
+        raise ValueError(f"line {line} has a {cut[1]!r}, which its banner's kind of number cannot")
+    matrix = mmread(io.BytesIO(text.lstrip().encode()))
     return from_array(path, sp.coo_array(matrix), options, first_id=1)
 
 
@@ -120,8 +134,12 @@ def _xml(path: Path) -> bytes:
     def refuse(*_: object) -> None:
         raise ValueError("it declares XML entities, which are never expanded")
 
+    def check_ends(element: str, attributes: dict[str, str]) -> None:
+        if element == "edge" and not {"source", "target"} <= attributes.keys():
+            raise ValueError(f"the edge on line {parser.CurrentLineNumber} lacks one of its ends")
+
     content, parser = _bytes(path).lstrip(), expat.ParserCreate()
-    parser.EntityDeclHandler = refuse
+    parser.EntityDeclHandler, parser.StartElementHandler = refuse, check_ends
     parser.Parse(content, True)
     return content
 
@@ -158,6 +176,8 @@ def _pajek(path: Path, options: ReadOptions) -> Any:
     sections = re.findall(r"(?m)^\*\w+", rest.lower())
     if {*sections} - {"*edges", "*arcs", "*matrix"} or (options.directed and sections[1:]):
         raise ValueError(f"it has {listing(sections)}; list all edges under *Edges or *Arcs")
+    if "*matrix" not in sections and (faulty := _PAJEK_FAULT.search(rest)):
+        raise ValueError(f"{faulty[0].strip()!r} is not two vertices and a weight such as 0.5")
     listed = {line.split()[0]: line for line in declared[0].splitlines()[1:] if line.split()[1:]}
     vertices = [listed.get(str(n), f"{n} {n}") for n in range(1, count + 1)]
     networkx = _networkx()
@@ -174,8 +194,12 @@ def _sif(path: Path, options: ReadOptions) -> Any:
     """A node, then an interaction and its targets, if it has any."""
     text, graph = _text(path, options), _networkx().MultiDiGraph()
     separator = "\t" if "\t" in text else None
-    for number, line in enumerate(text.split("\n"), 1):
-        cells = [*filter(None, map(str.strip, line.split(separator)))]
+    lines = re.sub(r"(?im)^#+(?: .*)?$|\Asource\s+interaction\s+target *$", "", text).split("\n")
+    rows = [[*filter(None, map(str.strip, line.split(separator)))] for line in lines]
+    interactions = {cells[1] for cells in rows if cells[1:]}
+    for number, cells in enumerate(rows, 1):
+        if len(cells) == 1 and interactions & {*cells[0].split()[1:-1]}:
+            raise ValueError(f"line {number} has blanks between its cells, and others have tabs")
         if len(cells) == 2:
             raise ValueError(f"line {number} needs a source, an interaction and a target")
         graph.add_nodes_from(cells[:1])
@@ -205,6 +229,9 @@ FORMATS = (
     Format("XML", ".xml .xgmml .html .owl .rdf", start=r"<\?xml|<!DOCTYPE|<html"),
     Format("GUESS's GDF", ".gdf", start="nodedef>"),
     Format("DIMACS", ".dimacs", start=r"(c\b[^\n]*\s+)*p [a-z]+ \d+ \d+"),
+    Format("RDF triples", ".nt .nq .ttl .n3"),
+    Format("the Trivial Graph Format", ".tgf"),
+    Format("YAML", ".yaml .yml"),
     Format("an adjacency list", ".adjlist .metis"),
 )
 

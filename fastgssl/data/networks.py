@@ -30,7 +30,9 @@ def from_network(
         if not {*kinds} <= {0, 1, "0", "1"}:
             raise DataError(f"{path}: --bipartite needs each node's attribute 'bipartite', 0 or 1")
         ids, sides = [f"{SIDES[int(kind)]}:{n}" for kind, n in zip(kinds, ids, strict=True)], SIDES
-    if not ids or len({*ids} - {""}) < len(ids) or any("\n" in n or "\r" in n for n in ids):
+    if not ids:
+        raise DataError(f"{path} has no nodes")
+    if len({*ids} - {""}) < len(ids) or any("\n" in n or "\r" in n for n in ids):
         raise DataError(f"{path} needs nodes whose ids, as text on one line, all differ")
     dataset = dataclasses.replace(without_edges(name, len(ids)), ids=ids, sides=sides)
     number = {node: row for row, node in enumerate(graph)}

@@ -41,6 +41,10 @@ class Method(nn.Module):
     - `group`, with which `loss` sees this process's rows alone and must combine the processes
       itself. Without it, the trainer gives `loss` the rows of all.
 
+    >>> from fastgssl.models import DGI
+    >>> isinstance(DGI(16), Method), DGI.level
+    (True, 'node')
+
     Attributes:
         defaults: Training settings that differ from the usual ones, such as `epochs`. It may
             also give `fit` another default for a keyword of the constructor, in this class alone.

@@ -76,7 +76,7 @@ class Batch:
 
     def graph_sizes(self) -> Tensor:
         """[G], how many nodes each graph has."""
-        owners = checks.indices("batch", self.graph_ids, self.num_nodes)
+        owners = checks.indices("batch", self._owners(self.num_nodes), self.num_nodes)
         count = count_graphs(owners) if self.num_graphs is None else self.num_graphs
         count = checks.count("num_graphs", count)
         advice = "batch must number the graphs from 0"
@@ -150,21 +150,26 @@ class Batch:
 
     def pool(self, nodes: Tensor, how: Readout = "sum") -> Tensor:
         """[G, D'] from `nodes` [N, D]: by "sum", "mean", "max" or "min", or `how(nodes, ids)`."""
-        assert self.graph_ids is not None
+        owners = self._owners(len(nodes))
         if isinstance(how, str):
-            return readout(nodes, self.graph_ids, reduce=how, num_graphs=self.num_graphs)
-        pooled = how(nodes, self.graph_ids)
+            return readout(nodes, owners, reduce=how, num_graphs=self.num_graphs)
+        pooled = how(nodes, owners)
         missing = (self.num_graphs or len(pooled)) - len(pooled)  # the last graphs may be empty
         return nn.functional.pad(pooled, (0, 0, 0, missing)) if missing else pooled
 
     def grouped(self, nodes: Tensor) -> Tensor:
         """`nodes` [N, D] sorted by graph, so that `graph_sizes` can stand for `graph_ids`."""
-        owners = self.graph_ids
-        assert owners is not None
+        owners = self._owners(len(nodes))
         can_look = owners.is_cpu and not torch.compiler.is_compiling()
         if can_look and bool((owners[1:] >= owners[:-1]).all()):
             return nodes
         return nodes.index_select(0, owners.argsort(stable=True))
+
+    def _owners(self, count: int) -> Tensor:
+        """Without `graph_ids`, all `count` rows belong to one graph."""
+        if self.graph_ids is None:
+            return torch.zeros(count, dtype=torch.int64, device=self.graph.device)
+        return self.graph_ids
 
     def _is_ours(self, encoder: nn.Module) -> TypeGuard[Encoder]:
         if type(encoder) not in ENCODERS.values():  # a subclass may have its own forward

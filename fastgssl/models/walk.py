@@ -11,7 +11,7 @@ from fastgssl.backends.precision import widest
 from fastgssl.models.base import NodeMethod, Temperature
 from fastgssl.models.batch import Batch
 from fastgssl.models.registry import register
-from fastgssl.nn.features import check_width, project
+from fastgssl.nn.features import as_features, check_width, project
 from fastgssl.nn.positions import MANY_NODES, default_width, smoothed_noise, undirected
 from fastgssl.ops import checks
 from fastgssl.ops.aggregation import spmm
@@ -76,7 +76,10 @@ class Walk(NodeMethod):
 
     def prepare(self, batch: Batch) -> None:
         """Start from the nodes' positions, which saves most of the steps."""
-        self.weight.copy_(smoothed_noise(undirected(batch.graph), self.weight.shape[1], rounds=6))
+        positions = smoothed_noise(undirected(batch.graph), self.weight.shape[1], rounds=6)
+        x = as_features(batch.features)
+        own_rows, nodes = x.edge_index if isinstance(x, Graph) else x.T.nonzero().T
+        self.weight[own_rows] = positions[nodes].to(self.weight)
 
     def represent(self, batch: Batch) -> Tensor:
         """[B, hidden_channels] unit rows; zero for a new node with no path to a known one."""

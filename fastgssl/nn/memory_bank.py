@@ -18,6 +18,11 @@ class MemoryBank(nn.Module):
     Use it as a queue (`enqueue`, MoCo) or with one row for each item (`update`, CGNN). `.half()`
     or `.bfloat16()` stores it in half precision. With a `group`, every rank must construct and
     change it together, and all ranks hold equal rows.
+
+    >>> bank = MemoryBank(4, 2)
+    >>> bank.enqueue(torch.tensor([[3.0, 4.0]]))
+    >>> bank.rows[0]
+    tensor([0.6000, 0.8000])
     """
 
     rows: Tensor

@@ -24,7 +24,7 @@ from fastgssl.train import reading
 from fastgssl.train.batching import GraphBatches, Samples, Source
 from fastgssl.train.batching.rows import take_rows
 from fastgssl.train.distributed.processes import Processes, local_device
-from fastgssl.train.plan import check_is_a_set
+from fastgssl.train.plan import as_trained, check_is_a_set
 from fastgssl.train.randomness import RandomState, reseed
 from fastgssl.train.recipes import split_settings
 from fastgssl.train.reports import TrainingError, note
@@ -85,6 +85,7 @@ def embed(
     settings = RunSettings(**given, batch_nodes=trained.batch_nodes)
 
     dataset = reading.read(data, options, saved.schema_of(description))
+    dataset = as_trained(dataset, model) if dataset.schema is None else dataset
     note(*reading.unseen_notices(data, dataset))
     width = description["data"]["number of features"]
     if dataset.num_features != width:

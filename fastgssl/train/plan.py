@@ -78,13 +78,10 @@ def make_plan(
     dataset = _with_features(dataset, chosen, model, earlier)
     if chosen.level == "graph":
         check_is_a_set(dataset, chosen.name)
-    hidden = None
-    if settings.holdout is not None:
-        from fastgssl.train.probes.links import hold_out
-
-        dataset, hidden = hold_out(dataset, settings.holdout, seed=settings.seed)
-        count = hidden.edges.shape[1]
-        dataset = dataset.noting(f"The holdout hides another {count:,} of the edges from training.")
+    trained = None
+    if model is not None and saved.has_description(model):
+        trained = saved.description_of(model)
+    dataset, hidden = _with_holdout(dataset, settings, trained)
     if issubclass(kind, Walk):
         dataset = dataset.noting(*_notes_on_walks(dataset))
     chosen = chosen.changing(scaling=_scaling(chosen, dataset, model))
@@ -98,6 +95,8 @@ def make_plan(
         sizes |= targets.target_sizes(dataset, chosen.level, chosen.name)
         dataset = targets.with_split(dataset, settings.seed)
         y = targets.training_targets(dataset, label_share, settings.seed)
+        if trained and trained["targets"] and not saved.is_data_of(trained, dataset, y):
+            dataset = dataset.noting(targets.MAY_HAVE_SEEN)
     if model is not None:
         sizes = _sizes_of(model, sizes, dataset)
     return Plan(
@@ -135,6 +134,36 @@ def check_is_a_set(dataset: "Dataset", name: str) -> None:
         )
 
 
+def as_trained(dataset: "Dataset", model: Method) -> "Dataset":
+    """`dataset` with the features that a trained model takes."""
+    from fastgssl.data.features import line_up
+    from fastgssl.data.read import as_dataset
+
+    schema = saved.schema_of(saved.description_of(model))
+    if dataset.schema is None and not model.needs_features:
+        return line_up(dataclasses.replace(dataset, replaced_x=dataset.x), schema)
+    return as_dataset(dataset, schema)
+
+
+def _with_holdout(
+    dataset: "Dataset", settings: RunSettings, trained: dict[str, Any] | None
+) -> tuple["Dataset", "HiddenEdges | None"]:
+    if settings.holdout is None:
+        return dataset, None
+    from fastgssl.train.probes.links import hold_out
+
+    if trained and saved.is_data_of(trained, dataset):
+        raise ValueError(
+            "holdout cannot hide edges from a model that was trained on all of them; give it to "
+            "the model's first run too"
+        )
+    dataset, hidden = hold_out(dataset, settings.holdout, seed=settings.seed)
+    notices = [f"The holdout hides another {hidden.edges.shape[1]:,} of the edges from training."]
+    if trained and not saved.is_data_of(trained, dataset):
+        notices.append("If the model has trained on any hidden edge before, its AUC is too high.")
+    return dataset.noting(*notices), hidden
+
+
 def _with_arguments_of(model: Method, given: dict[str, Any]) -> dict[str, Any]:
     """A model is trained as it was built, so its arguments are its settings."""
     kind = type(model)
@@ -160,7 +189,7 @@ def _with_features(
     from fastgssl.data.read import as_dataset
 
     if model is not None and saved.has_description(model):
-        return as_dataset(dataset, saved.schema_of(saved.description_of(model)))
+        return as_trained(dataset, model)
     if earlier is not None and earlier["schema"] and "weighted" not in earlier["schema"]:
         # Version 1 of the format, whose runs read neither categories nor weights without a heading.
         dataset = as_dataset(dataset, saved.schema_of(earlier))

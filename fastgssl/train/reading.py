@@ -23,11 +23,12 @@ def take_options(settings: dict[str, Any], keep: Collection[str] = ()) -> dict[s
 
 
 def read(data: Any, options: dict[str, Any], schema: "FeatureSchema | None" = None) -> "Dataset":
-    from fastgssl.data import Dataset, read_dataset
+    from fastgssl.data import read_dataset
     from fastgssl.data.read import as_dataset
 
-    for name in options if isinstance(data, Dataset) else ():
-        raise ValueError(f"{name} is for reading data, and this Dataset has been read already")
+    for name in options if hasattr(data, "edge_index") else ():  # a `Dataset`, or PyG's
+        kind = type(data).__name__
+        raise ValueError(f"{name} is for reading data, and this {kind} has been read already")
     if options or data is None or isinstance(data, str | os.PathLike):
         return read_dataset(data, schema=schema, **options)
     return as_dataset(data, schema)

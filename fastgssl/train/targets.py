@@ -11,6 +11,10 @@ from fastgssl.train.randomness import derive
 if TYPE_CHECKING:  # the readers import extras
     from fastgssl.data import Dataset
 
+MAY_HAVE_SEEN = (
+    "The model has learned from labels before. If any of those test it here, its score is too high."
+)
+
 
 def target_sizes(dataset: "Dataset", level: str, name: str) -> dict[str, Any]:
     """`num_targets` and `task`, for a model that embeds at `level`."""

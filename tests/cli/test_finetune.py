@@ -32,3 +32,20 @@ def test_infograph_star_is_scored_only_on_graphs_whose_labels_it_has_not_seen(fa
     assert "The model's own predictions (2 tested)" in outcome.out
     fastgssl("embed run bonds.csv --graph-column mol --labels kinds.csv --no-pictures --out new")
     assert metrics("new")["tested"] == metrics("run")["tested"] == 2
+
+
+def test_a_score_on_labels_that_the_model_may_know_gets_a_note(fastgssl):
+    def warns(line):
+        outcome = fastgssl(line)
+        assert outcome.status == 0
+        return "learned from labels before" in " ".join((outcome.out + outcome.err).split())
+
+    fastgssl(f"train dgi {PEOPLE} --no-scores --out run")
+    tune = f"{FILES} --labels y.csv --epochs 1 --no-scratch"
+    assert not warns(f"finetune run {tune} --out tuned")
+    assert not warns(f"finetune tuned {tune} --out same")
+    assert warns(f"finetune tuned {tune} --seed 1 --out other")
+    assert not warns(f"embed tuned {FILES} --labels y.csv --out again")
+    assert warns(f"embed tuned {FILES} --labels y.csv --directed --out directed")
+    assert warns("evaluate tuned --labels y.csv")
+    assert not warns("evaluate run --labels y.csv")

@@ -182,6 +182,16 @@ class TestGCNConv:
         ours._cached_edge_index = their._cached_edge_index = edge_index, weights
         torch.testing.assert_close(ours(x, edge_index), their(x, edge_index))
 
+    @pytest.mark.parametrize("part", [0, 1])
+    def test_an_edit_of_the_cache_takes_effect(self, theirs, edge_index, part):
+        ours, their = (m.GCNConv(4, 3, cached=True) for m in (pyg, theirs))
+        ours.load_state_dict(their.state_dict())
+        x = features()
+        for layer in (ours, their):
+            layer(x, edge_index)
+            layer._cached_edge_index[part][..., :5] = 0
+        torch.testing.assert_close(ours(x, edge_index), their(x, edge_index))
+
     def test_clearing_the_cache_of_a_sparse_tensor(self, edge_index):
         first, second = (
             sparse_adjacency("SparseTensor", edges, torch.ones(edges.shape[1]))

@@ -151,3 +151,52 @@ ENTITY = '<?xml version="1.0"?><!DOCTYPE g [<!ENTITY e "expanded">]><{0}>&e;</{0
 def test_what_is_not_read_is_named(write, name, content, message):
     with pytest.raises(DataError, match=f"{name}.*{message}"):
         read_dataset(write(name, content))
+
+
+MTX = "%%MatrixMarket matrix coordinate {} general\n% a, b.\n3 3 2\n1 2 1\n2 3 {}\n"
+GRAPHML = """<graphml xmlns="http://graphml.graphdrawing.org/xmlns"><graph edgedefault="undirected">
+<node id="a"/><edge source="a"/></graph></graphml>"""
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "complaint"),
+    [
+        ("e.json", '{"a": ["b", "c"], "b": ["c"]}', "neither node-link data nor a list"),
+        ("e.json", '{"source": [1, 2], "target": [2, 3]}', "neither node-link data nor a list"),
+        ("e.mtx", MTX.format("real", "0,5"), "line 5 has a ','"),
+        ("e.mtx", MTX.format("integer", "0.5"), r"line 5 has a '\.'"),
+        ("e.net", "*Vertices 3\n*Edges\n1 2 0,5\n2 3 1\n", "'1 2 0,5' is not two vertices"),
+        ("e.net", "*Vertices 3\n*Edges\n1 2\n3\n", "'3' is not two vertices"),
+        ("e.graphml", GRAPHML, "edge on line 2 lacks one of its ends"),
+        ("e.sif", "a\tpp\tb\nb pp c\n", "line 2 has blanks"),
+        ("e.txt", "ann knows bo\nbo likes cy\ncy knows ann\n", "--target-column 3"),
+        ("e.txt", "100 4\n1 2\n2 3\n3 5\n5 1\n", "may count the nodes and edges"),
+        ("e.nt", "<a> <knows> <b> .\n", "is RDF triples"),
+        ("e.json", '{"nodes": [], "links": []}', "has no nodes"),
+    ],
+)
+def test_what_a_library_would_misread_is_refused(write, name, content, complaint):
+    with pytest.raises(DataError, match=complaint):
+        read_dataset(write(name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("e.sif", "# made by hand\na pp b\n", [("a", "b")]),
+        ("e.sif", "source\tinteraction\ttarget\na\tpp\tb\n", [("a", "b")]),
+        ("e.mtx", MTX.format("integer", "2.0"), [("1", "2", 1), ("2", "3", 2)]),
+        (
+            "e.net",
+            "*Vertices 3\n*Edges\n1 2 .5 c Red\n2 3 1e1\n",
+            [("1", "2", 0.5), ("2", "3", 10)],
+        ),
+        ("e.txt", "a b 1\nb a 2\nb c 2000\n", [("a", "b", 3), ("b", "c", 2000)]),
+        ("e.txt", "a b 1999\nb c 2000\n", [("a", "b"), ("b", "c")]),
+        ("e.txt", "% sym signed\n1 2 1\n2 3 -1\n", [("1", "2"), ("2", "3")]),
+        ("e.csv", "date,u,v,weight\n2024-01-05,a,b,2\n", [("a", "b", 2)]),
+        ("e.csv", "subject,predicate,object,weight\na,knows,b,2\n", [("a", "b", 2)]),
+    ],
+)
+def test_a_file_with_a_quirk_gives_its_edges(write, name, content, expected):
+    assert edges(read_dataset(write(name, content))) == both_ways(*expected)

@@ -74,3 +74,22 @@ def test_a_matrix_or_a_network_may_have_sides():
     assert edges(read_dataset(matrix, bipartite=True)) == expected
     network = read_dataset(nx.complete_bipartite_graph(1, 2), bipartite=True)
     assert network.ids == ["source:0", "target:1", "target:2"]
+
+
+@pytest.mark.parametrize("header", ["topic_id,drug_id", "cityId,shopId", "resource_id,startup_id"])
+def test_a_role_within_a_word_hides_no_doubt(write, header):
+    with pytest.raises(DataError, match="pass --bipartite"):
+        read_dataset(write("e.csv", text(header)))
+
+
+def test_unlike_headings_over_shared_numbers_get_a_note(write):
+    assert "--bipartite keeps them apart" in notices(
+        read_dataset(write("e.csv", text("drug,gene")))
+    )
+
+
+def test_sides_under_other_headings_go_by_their_likeness(write):
+    trained = read_dataset(write("e.csv", text("userId,movieId")))
+    new = read_dataset(write("new.csv", "film,user\n3,1\n"), schema=trained.schema)
+    assert [trained.ids[column] for column in new.x.argmax(1)] == ["movieId:3", "userId:1"]
+    assert "took 'film' for 'movieId' and 'user' for 'userId'" in notices(new)

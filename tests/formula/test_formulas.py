@@ -47,7 +47,11 @@ def with_losses(s, mine, theirs):
 
 
 def with_operators(s, mine, theirs):
-    return (1 - s) ** 2 + 2**s + 1 / (3 + abs(s)) + torch.max(s, -s / 2)
+    return (1 - s) ** 2 + 2**s + 1 / (3 + s.abs()) + torch.max(s, -s / 2)
+
+
+def with_builtins(s, mine, theirs):
+    return abs(s) + pow(s, 2)
 
 
 def with_numpy_scalars(s, mine, theirs):
@@ -71,6 +75,7 @@ ALLOWED = [
     with_the_shape,
     with_losses,
     with_operators,
+    with_builtins,
     with_numpy_scalars,
     with_rewritten_calls,
     lambda s, mine, theirs: s,
@@ -91,7 +96,8 @@ def test_elementwise_code_gives_the_dense_result(formula):
 
 @pytest.mark.slow
 def test_the_same_code_is_recorded_under_torch_compile():
-    formulas = [f for f in ALLOWED if f not in (with_frozen_weights, with_numpy_scalars)]
+    break_the_graph = with_frozen_weights, with_builtins, with_numpy_scalars
+    formulas = [f for f in ALLOWED if f not in break_the_graph]
 
     def everything(s, mine, theirs):
         return sum(formula(s.clone(), mine, theirs) for formula in formulas)
@@ -118,7 +124,7 @@ TIMES = 1.7e9 + torch.arange(3).double()  # float32 cannot tell them apart
         (lambda s, now: s * (now - 1.7e9), (TIMES[2],)),
         (lambda s: (s.double() + 200).exp() * 1e-87, ()),
         (lambda s: s + (s.double() * 0).clamp(min=1e-300).log(), ()),
-        (lambda s, now: (s.double() + now - 1.7e9), (TIMES[2].clone().requires_grad_(),)),
+        (lambda s, now: s.double() + now - 1.7e9, (TIMES[2].clone().requires_grad_(),)),
         (lambda s, now: s * now, (torch.tensor(0.5, dtype=torch.float64, requires_grad=True),)),
     ],
 )

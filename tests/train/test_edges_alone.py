@@ -196,3 +196,36 @@ def test_missing_links_are_those_of_the_dense_cosines(k, sides):
     assert list(zip(found.queries, found.rows, strict=True)) == expected
     cosines = (units[found.queries] * units[found.rows]).sum(1)
     np.testing.assert_allclose(found.cosines, cosines, atol=1e-6)
+
+
+def test_walk_embeds_a_hand_made_dataset_by_id_as_it_was_trained():
+    data = one_graph()
+    data = Dataset(x=torch.randn(data.num_nodes, data.num_nodes), edge_index=data.edge_index)
+    result = fit("walk", data, **QUICK)
+    np.testing.assert_allclose(embed(result.model, data), result.embeddings, atol=1e-6)
+
+
+def test_walk_starts_each_nodes_own_row_at_its_position():
+    ring = torch.stack((torch.arange(12), torch.arange(1, 13) % 12))
+    graph, rows, starts = fastgssl.Graph.from_edge_index(ring, num_nodes=12), torch.randperm(20), []
+    for x in (torch.eye(12), torch.eye(20)[rows[:12]]):
+        model = fastgssl.models.Walk(x.shape[1], 4).requires_grad_(False)
+        torch.manual_seed(1)
+        model.prepare(fastgssl.models.Batch(features=x, graph=graph))
+        starts.append(x @ model.weight)
+    torch.testing.assert_close(*starts)
+
+
+def test_a_holdout_cannot_hide_what_the_model_has_seen():
+    with pytest.raises(ValueError, match="trained on all of them"):
+        fit(fit("walk", bare(), **QUICK).model, bare(), holdout=0.2, epochs=1)
+    model = fit("walk", bare(), holdout=0.2, **QUICK).model
+    with pytest.warns(UserWarning, match="AUC is too high"):
+        fit(model, bare(), holdout=0.2, seed=1, epochs=1)
+
+
+def test_a_batch_without_graph_ids_pools_as_one_graph():
+    graph = fastgssl.Graph.from_edge_index(torch.tensor([[0], [1]]), num_nodes=3)
+    batch = fastgssl.models.Batch(features=torch.randn(3, 2), graph=graph)
+    torch.testing.assert_close(batch.pool(batch.grouped(batch.x)), batch.x.sum(0, keepdim=True))
+    assert batch.graph_sizes().tolist() == [3]

@@ -100,6 +100,10 @@ def share_of_other_neighbours(theirs: Tensor, ours: Tensor) -> float:
     return 1 - float((theirs[:, :, None] == ours[:, None]).any(2).float().mean())
 
 
+def neighbours(x: Tensor) -> int:
+    return min(K, len(x) - 1)
+
+
 knn = Case(
     "knn_graph",
     lambda shape: {"x": shape.rows(grad=False)},
@@ -108,7 +112,7 @@ knn = Case(
     one_triangle,
     error=share_of_other_neighbours,
 )
-knn.contender(OURS)(lambda x: fastgssl.knn_graph(x, K)[0].view(-1, K))
+knn.contender(OURS)(lambda x: fastgssl.knn_graph(x, neighbours(x))[0].view(len(x), -1))
 
 
 @knn.contender("eager", widen=True)
@@ -117,7 +121,7 @@ def _(x: Tensor) -> Tensor:
     for start in range(0, len(x), rows):
         scores = torch.addmm(bias, x[start : start + rows], x.T)
         scores.diagonal(start).fill_(-math.inf)
-        found.append(scores.topk(K).indices)
+        found.append(scores.topk(neighbours(x)).indices)
     return torch.cat(found)
 
 
@@ -130,4 +134,4 @@ def _(x: Tensor) -> Any:
     faiss.omp_set_num_threads(torch.get_num_threads())
     points, index = x.float().numpy(), faiss.IndexFlatL2(x.shape[1])
     index.add(points)
-    return torch.from_numpy(index.search(points, K + 1)[1][:, 1:])
+    return torch.from_numpy(index.search(points, neighbours(x) + 1)[1][:, 1:])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from fastgssl.backends.torch_internals import counted_writes
 from fastgssl.compat._adjacency import (
     Loops,
     edge_graph,
@@ -41,6 +42,15 @@ class _Kept(NamedTuple):
     stored: tuple[Any, Tensor | None]  # the normalised edges and weights, as PyG's layer has them
     graph: Graph
     given: Tensor | None  # the `edge_index` that they came from
+    writes: int = 0  # to `stored`, when `graph` was made
+
+    def stands_for(self, stored: tuple[Any, Tensor | None]) -> bool:
+        is_same = self.stored[0] is stored[0] and self.stored[1] is stored[1]
+        return is_same and (torch.compiler.is_compiling() or self.writes == _writes(stored))
+
+
+def _writes(stored: tuple[Any, Tensor | None]) -> int:
+    return 0 if torch.compiler.is_compiling() else sum(map(counted_writes, stored))
 
 
 class GCNConv(GCNBase):
@@ -121,8 +131,9 @@ class GCNConv(GCNBase):
             with lasting():
                 return self._keep(self._normalized(adjacency, edge_weight, count), adjacency)
         kept = self._kept
-        if kept is None or kept.stored[0] is not stored[0] or kept.stored[1] is not stored[1]:
-            kept = _Kept(stored, _graph(self, stored[0], stored[1], (count, count)), None)
+        if kept is None or not kept.stands_for(stored):
+            graph = _graph(self, stored[0], stored[1], (count, count))
+            kept = _Kept(stored, graph, None, _writes(stored))
             if worth_keeping(kept.graph._structure.ends):
                 self._kept = kept
         if kept.graph.num_nodes != count or kept.graph.device != x.device:
@@ -149,7 +160,8 @@ class GCNConv(GCNBase):
             sizes = adjacency.sparse_sizes()
             self._cached_adj_t = type(adjacency).from_edge_index(ends.flip(0), weight, sizes)
             stored = self._cached_adj_t, None
-        self._kept = _Kept(stored, graph, None if is_matrix(adjacency) else adjacency)
+        given = None if is_matrix(adjacency) else adjacency
+        self._kept = _Kept(stored, graph, given, _writes(stored))
         return graph
 
     def _normalized(self, adjacency: Any, edge_weight: Tensor | None, count: int) -> Graph:

@@ -27,9 +27,13 @@ _BIT = re.compile(r"[01](?:\.0*)?(?:e\+00)?")
 _DIGITS = re.compile(r"\d+")
 _ARROW = re.compile(r"[-<>=\u2192\u2194]+")
 _MOST_PLAIN_COLUMNS = 4  # A source, a target, a weight and a time.
-_NO_ENDS = ("edgeid", "timestamp", "datetime", "rating")
+_NO_ENDS = (
+    *("edgeid", "timestamp", "datetime", "date", "time", "rating"),
+    *("relation", "relationship", "predicate", "interaction", "edgetype"),
+)
 WEIGHT_HEADINGS = ("weight", "weights", "edgeweight")
-_PLAIN_WEIGHT = re.compile(r"(?!(?:19|20)\d\d$)\d{1,5}(?:\.\d+)?(?:e[-+]\d+)?")  # Not a time.
+_PLAIN_WEIGHT = re.compile(r"(?:\d{1,5}|\d{1,8}\.\d+)(?:e[-+]\d+)?")  # Longer ones are times.
+_YEAR = re.compile(r"(?:19|20)\d\d")
 _KONECT = re.compile(r"\s*%\s*(a?sym|bip)[ \t]+(\w+)")
 _NETWORKX_DICT = re.compile(
     r"(?m)(?<=[ ,;|\t])\{(?:.*'weight': (?:np\.\w+\()?([^,)}]+).*|'.*|)\}[ \t]*$"
@@ -99,6 +103,7 @@ def _has_plain_weights(table: Table, lines: list[str]) -> bool:
         and not any("\t" in line for line in lines[-20:])
         and not all(map(_ARROW.fullmatch, ends))
         and all(map(_PLAIN_WEIGHT.fullmatch, table.sampled(2)))
+        and not all(map(_YEAR.fullmatch, table.sampled(2)))
     )
 
 
@@ -118,6 +123,22 @@ def refuse_arrays(table: Table) -> None:
             "this looks like an adjacency matrix; list one edge a line, or save it with "
             "scipy.sparse.save_npz (if it does list edges, pass --source-column)",
         )
+    if _is_triples(table):
+        raise table.error(
+            table.sample[0][0],
+            "column 2 looks like a relation between columns 1 and 3; pass --target-column 3, or "
+            "--target-column 2 if it does hold nodes",
+        )
+
+
+def _is_triples(table: Table) -> bool:
+    """Whether the rows are like "a knows b", where only the outer columns share names."""
+    if table.header is not None or table.width < 3:
+        return False
+    first, middle, last = ({*table.sampled(column)} - {""} for column in range(3))
+    shared = any(not is_number(name) for name in first & last)
+    words = middle and not any(is_number(cell) or _ARROW.fullmatch(cell) for cell in middle)
+    return bool(shared and words and not middle & (first | last))
 
 
 def _heads_unnamed_columns(cells: list[str]) -> bool:
@@ -248,7 +269,9 @@ def _counts_the_rest(cells: list[str], edges: np.ndarray, nodes: list[str]) -> b
         if limits and edges.shape[1] > 1 and edges.shape[1] in (listed, 2 * listed):
             used = [nodes[node] for node in np.unique(edges)]
             largest = max(int(name) if name.isdecimal() else 0 for name in used)
-            if len(used) <= sum(limits) and max(limits) <= 2 * max(largest, len(used)):
+            # Among few edges, chance could well make a far larger id's partner their count.
+            near = edges.shape[1] > 3 or max(limits) <= 2 * max(largest, len(used))
+            if len(used) <= sum(limits) and near:
                 return largest <= max(limits) or len(used) == limits[0]
     return False
 

@@ -151,7 +151,11 @@ class _Recorder(TorchFunctionMode):
             args = [self._real(a) for a in args]
             kwargs = {key: self._real(value) for key, value in kwargs.items()}
         tensors = _tensors_in([*args, *kwargs.values()])
-        key = func if func in elementwise.NAMES or func in elementwise.IN_PLACE else f"{name}"
+        # `torch.compile` cannot guard on its own copy of an operator, so none is looked up.
+        listed = not name.endswith("__") and (
+            func in elementwise.NAMES or func in elementwise.IN_PLACE
+        )
+        key = func if listed else f"{name}"
         in_place = key in elementwise.IN_PLACE or bool(kwargs.get("inplace"))
         known = elementwise.IN_PLACE.get(key) or elementwise.NAMES.get(key)
         if known is not None and not _used_elementwise(known, args, kwargs):

@@ -45,6 +45,11 @@ def score(
     """The dataset's own probe, fitted on all its training labels or on a share of them.
 
     Where a set's labels are its graphs', node embeddings are summed over each graph first.
+
+    >>> from fastgssl.data import read_dataset
+    >>> digits = read_dataset("digits")
+    >>> score(digits.x, digits).accuracy > 80
+    True
     """
     if labels_are_graphs(dataset) and embeddings.shape[0] != dataset.num_graphs:
         embeddings = _sum_by_graph(embeddings, dataset)
@@ -56,13 +61,24 @@ def score(
 def score_raw_features(
     dataset: Dataset, *, label_share: float | None = None, seed: int = 0
 ) -> ProbeResult:
-    """The same probe with no encoder. Dense features get columns of equal scale, not unit rows."""
+    """The same probe with no encoder. Dense features get columns of equal scale, not unit rows.
+
+    >>> from fastgssl.data import read_dataset
+    >>> digits = read_dataset("digits")
+    >>> score_raw_features(digits).accuracy > 80
+    True
+    """
     x = raw_features(dataset)
     return _probe(x, dataset, sp.issparse(x), label_share=label_share, seed=seed)
 
 
 def raw_features(dataset: Dataset) -> Matrix:
-    """A row for each label: a node's features, or their sum over a graph."""
+    """A row for each label: a node's features, or their sum over a graph.
+
+    >>> from fastgssl.data import read_dataset
+    >>> raw_features(read_dataset("digits")).shape
+    (1797, 64)
+    """
     x = _own_features(dataset)
     return _sum_by_graph(x, dataset) if labels_are_graphs(dataset) else matrix_of(x)
 

@@ -18,12 +18,25 @@ from fastgssl.train.probes.rows import (
 
 @dataclass(frozen=True)
 class ClusteringResult:
+    """The accuracy and the normalised mutual information of a clustering, in percent.
+
+    >>> ClusteringResult(accuracy=70.0, nmi=55.0).nmi
+    55.0
+    """
+
     accuracy: float
     nmi: float
 
 
 def clustering_scores(embeddings: Rows, labels: Tensor, *, seed: int = 0) -> ClusteringResult:
-    """k-means with a cluster for each class: accuracy under the best matching, and NMI."""
+    """k-means with a cluster for each class: accuracy under the best matching, and NMI.
+
+    `embeddings` is [N, D] and `labels` is [N], with -1 where there is none.
+
+    >>> labels = torch.arange(60) % 3
+    >>> clustering_scores(torch.eye(3)[labels], labels).accuracy
+    100.0
+    """
     from scipy.optimize import linear_sum_assignment
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning

@@ -32,7 +32,11 @@ def graph_probe(
 ) -> ProbeResult:
     """An RBF SVM on standardised columns, in stratified folds, with C from an inner 5-fold.
 
-    With a split, C comes from its validation rows instead.
+    `embeddings` is [G, D] and `labels` is [G]. With a split, C comes from its validation rows.
+
+    >>> labels = torch.arange(60) % 3
+    >>> graph_probe(torch.eye(3)[labels], labels).accuracy
+    100.0
     """
     z, y = as_matrix(embeddings), labels.numpy()
     if split is None:

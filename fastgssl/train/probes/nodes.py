@@ -32,7 +32,11 @@ _FEW_ROWS = 2_000
 
 
 def random_split(labels: Tensor, *, seed: int = 0) -> Split:
-    """Of each class, a tenth to fit (but half, up to 20), a tenth to validate, the rest to test."""
+    """Of each class, a tenth to fit (but half, up to 20), a tenth to validate, the rest to test.
+
+    >>> len(random_split(torch.arange(1000) % 2).test)
+    800
+    """
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(labels.numpy() >= 0))
     classes = labels.numpy()[rows]
     rows, sizes = rows[np.argsort(classes, kind="stable")], np.bincount(classes)
@@ -53,7 +57,14 @@ def node_probe(
     label_share: float | None = None,
     seed: int = 0,
 ) -> ProbeResult:
-    """Logistic regression on unit rows, or without `normalize` on standardised columns."""
+    """Logistic regression on unit rows, or without `normalize` on standardised columns.
+
+    `embeddings` is [N, D] and `labels` is [N], with -1 where there is none.
+
+    >>> labels = torch.arange(60) % 3
+    >>> node_probe(torch.eye(3)[labels], labels).accuracy
+    100.0
+    """
     z, y = as_matrix(embeddings), labels.numpy()
     train, validation, test = labelled_parts(y, split or random_split(labels, seed=seed))
     train = label_share_of(train, y, label_share, seed)

@@ -17,7 +17,15 @@ Rows: TypeAlias = Tensor | Matrix
 
 
 class CannotScoreError(ValueError):
-    """The labels are too few to fit a probe and to test it."""
+    """The labels are too few to fit a probe and to test it.
+
+    >>> from fastgssl.train.probes import clustering_scores
+    >>> try:
+    ...     clustering_scores(torch.eye(3), torch.tensor([0, 0, 0]))
+    ... except CannotScoreError as error:
+    ...     print(error)
+    clustering scores need two classes
+    """
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,9 @@ class ProbeResult:
 
     Where the targets are not classes, both hold the score that `metric` names: "r2" or
     "micro_f1". `others` then has "mae" or "macro_f1".
+
+    >>> ProbeResult(accuracy=81.5, validation_accuracy=80.0, strength=1.0, tested=1000).metric
+    'accuracy'
     """
 
     accuracy: float

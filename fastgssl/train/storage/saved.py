@@ -150,9 +150,9 @@ def schema_of(description: dict[str, Any]) -> "FeatureSchema":
     return FeatureSchema(**description["schema"] or {"kind": "given", "width": width})
 
 
-def is_data_of(description: dict[str, Any], dataset: "Dataset") -> bool:
-    """Whether `dataset` has the edges and features that the run was trained on."""
-    return _fingerprint(dataset, None).items() <= description["data"].items()
+def is_data_of(description: dict[str, Any], dataset: "Dataset", y: Tensor | None = None) -> bool:
+    """Whether the run was trained on these edges and features and, if given, these labels."""
+    return _fingerprint(dataset, y).items() <= description["data"].items()
 
 
 def _complete(model: Method, description: dict[str, Any]) -> Method:
