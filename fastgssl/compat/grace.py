@@ -21,6 +21,7 @@ def two_view_loss(h1: Tensor, h2: Tensor, tau: float = 0.5, mean: bool = True) -
 class Model(nn.Module):
     """An encoder, a projection head and the loss. The original's checkpoints load.
 
+    >>> from fastgssl.compat.grace import Model
     >>> from fastgssl.compat.pyg import GCNConv
     >>> model = Model(GCNConv(4, 8), 8, 8)
     >>> z = model(torch.eye(4), torch.tensor([[0, 1], [1, 2]]))

@@ -144,7 +144,7 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         kwargs = dict(kwargs or {})
         name = getattr(func, "__name__", "")
-        name = func.__self__.__name__ if name == "__get__" else name
+        name = f"{func.__self__.__name__ if name == '__get__' else name}"  # a constant to compile
         if name in _ABOUT_THE_SHAPE:
             return func(*args, **kwargs)
         if torch.compiler.is_compiling():  # there, `scores.device` does not come to the recorder
@@ -155,7 +155,7 @@ class _Recorder(TorchFunctionMode):
         listed = not name.endswith("__") and (
             func in elementwise.NAMES or func in elementwise.IN_PLACE
         )
-        key = func if listed else f"{name}"
+        key = func if listed else name
         in_place = key in elementwise.IN_PLACE or bool(kwargs.get("inplace"))
         known = elementwise.IN_PLACE.get(key) or elementwise.NAMES.get(key)
         if known is not None and not _used_elementwise(known, args, kwargs):
