@@ -21,6 +21,7 @@ if not torch.cuda.is_available():
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where tests put tensors: cpu or cuda")
     parser.addoption("--large", action="store_true", help="also run the tests marked large")
+    parser.addoption("--fast", action="store_true", help="leave out the tests that take longest")
 
 
 def pytest_configure(config):

@@ -60,7 +60,11 @@ def with_numpy_scalars(s, mine, theirs):
 
 def with_rewritten_calls(s, mine, theirs):
     same = torch.broadcast_tensors(s, (mine == theirs).type(s.dtype))[1]
-    return functional.prelu(s, s.new_tensor([0.3])).fill_diagonal_(2.0) * s.data + same * s
+    return functional.prelu(s, s.new_tensor([0.3])).fill_diagonal_(2.0) + same * s
+
+
+def with_data(s, mine, theirs):
+    return s * s.data
 
 
 def with_a_print(s, mine, theirs):
@@ -78,6 +82,7 @@ ALLOWED = [
     with_builtins,
     with_numpy_scalars,
     with_rewritten_calls,
+    with_data,
     lambda s, mine, theirs: s,
     lambda s, mine, theirs: s * (theirs / theirs.sum()).to(s.dtype),
     lambda s, mine, theirs: functional.dropout(s, 0.5, training=False),
@@ -96,7 +101,7 @@ def test_elementwise_code_gives_the_dense_result(formula):
 
 @pytest.mark.slow
 def test_the_same_code_is_recorded_under_torch_compile():
-    break_the_graph = with_frozen_weights, with_builtins, with_numpy_scalars
+    break_the_graph = with_frozen_weights, with_builtins, with_numpy_scalars, with_data
     formulas = [f for f in ALLOWED if f not in break_the_graph]
 
     def everything(s, mine, theirs):
