@@ -260,7 +260,7 @@ def test_code_that_escapes_the_recorder_is_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("formula", [with_frozen_weights, with_a_print])
+@pytest.mark.parametrize("formula", [with_frozen_weights, with_a_print, with_data])
 def test_a_graph_break_in_a_formula_changes_nothing(formula):
     compiled = torch.compile(pairwise_reduce, backend="eager")
     assert_matches(compiled, reference.pairwise_reduce, formula, *arguments())
