@@ -7,6 +7,7 @@ that is how their gradients reach them. Every call on a stand-in must be a known
 
 import numbers
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -152,9 +153,10 @@ class _Recorder(TorchFunctionMode):
             kwargs = {key: self._real(value) for key, value in kwargs.items()}
         tensors = _tensors_in([*args, *kwargs.values()])
         # `torch.compile` cannot guard on its own copy of an operator, so none is looked up.
-        listed = not name.endswith("__") and (
-            func in elementwise.NAMES or func in elementwise.IN_PLACE
+        is_operator = name.endswith("__") or (
+            name in ("pow", "pow_") and isinstance(func, FunctionType)
         )
+        listed = not is_operator and (func in elementwise.NAMES or func in elementwise.IN_PLACE)
         key = func if listed else name
         in_place = key in elementwise.IN_PLACE or bool(kwargs.get("inplace"))
         known = elementwise.IN_PLACE.get(key) or elementwise.NAMES.get(key)
