@@ -14,7 +14,7 @@ from fastgssl.backends.plans import Plan, plan_for
 from fastgssl.backends.precision import accumulator, add_rows, product, widest
 from fastgssl.backends.primitives.distances import near
 from fastgssl.backends.torch.products import full_float32
-from fastgssl.backends.torch.strips import gradient_for, spans
+from fastgssl.backends.torch.strips import Scratch, gradient_for, spans
 from fastgssl.backends.torch.units import in_ordinary_units
 
 _BUFFERS = 10  # of a strip's size, at the most
@@ -47,7 +47,8 @@ class _Pairs:
     """The points x[b] and y[b] of each batch. Without y, those of x[b] with each other."""
 
     def __init__(self, x: Tensor, y: Tensor | None, kernel: tuple[str, Tensor], plan: Plan) -> None:
-        dtype, self.itself, self.kernel = accumulator(x.dtype), y is None, kernel
+        dtype, self.itself, (name, bandwidths) = accumulator(x.dtype), y is None, kernel
+        self.kernel = name, -0.5 * bandwidths**-2 if name == "rbf" else -1 / bandwidths
         self.given = x, x if y is None else y
         # A median is one of the coordinates, so points on a grid stay exact.
         sample = x[:, :: x.shape[1] // 64 + 1].to(dtype).sort(1).values
@@ -64,14 +65,19 @@ class _Pairs:
         ]
         # A count allocated between two strips would pin the heap above their freed buffers.
         self._counts = x.new_zeros(len(self.strips), dtype=torch.int64)
+        self._scratch = Scratch(self.x)
 
     def _expand(self, strip: _Strip) -> tuple[Tensor, Tensor]:
         """The squared distances, and which pairs are near. No point is near itself."""
-        with full_float32(self.x.device):
-            squared = product(self.x[strip], self.y[strip.batches].mT)
-        norms = self.norms[0][strip][:, :, None] + self.norms[1][strip.batches, None]
+        x, y = self.x[strip], self.y[strip.batches]
+        shape = *x.shape[:2], y.shape[1]
+        squared, norms = self._scratch("squared", shape), self._scratch("term", shape)
+        with full_float32(x.device):
+            torch.bmm(x, y.mT, out=squared)
+        torch.add(self.norms[0][strip][:, :, None], self.norms[1][strip.batches, None], out=norms)
         torch.add(norms, squared, alpha=-2, out=squared)
-        is_near = squared < norms.mul_(near(self.x.shape[2]))
+        is_near = self._scratch("mask", shape, torch.bool)
+        torch.lt(squared, norms.mul_(near(x.shape[2])), out=is_near)
         if self.itself:
             is_near.diagonal(strip.rows.start, 1, 2).fill_(False)
         return squared, is_near
@@ -82,12 +88,16 @@ class _Pairs:
             self._counts[number] = dropped.count_nonzero()
             if self.itself:
                 dropped.diagonal(strip.rows.start, 1, 2).fill_(True)
-            values, slopes = _evaluate(squared, *self.kernel, with_slopes)
-            del squared
+            values, slopes = _evaluate(squared, *self.kernel, with_slopes, self._scratch)
             if with_slopes:
                 slopes.masked_fill_(dropped, 0)
             yield _Far(strip, values.masked_fill_(dropped, 0), slopes)
-            del values, slopes
+
+    def summable(self, values: Tensor) -> Tensor:
+        """A strip's values for a sum in float64, for which a CPU would allocate a copy."""
+        if not values.is_cpu or values.dtype == torch.float64:
+            return values
+        return self._scratch("wide", values.shape, torch.int64).view(torch.float64).copy_(values)
 
     def near(self, with_slopes: bool = False) -> Iterator[_Near]:
         """Call it after `far`. The same product on the same strip finds the same pairs."""
@@ -97,7 +107,9 @@ class _Pairs:
             if not count:
                 continue
             is_near = self._expand(strip)[1]
-            (_, height, width), before = is_near.shape, is_near.flatten().cumsum(0)
+            _, height, width = is_near.shape
+            before = self._scratch("wide", is_near.shape, torch.int64).copy_(is_near).flatten()
+            before.cumsum_(0)
             for part in spans(count, max(self.elements, 2**14) // (x.shape[1] + 4)):
                 ordinals = torch.arange(part.start, part.stop, device=x.device)
                 places = torch.searchsorted(before, ordinals, right=True)
@@ -106,9 +118,8 @@ class _Pairs:
                 columns = batches * width + places % width
                 differences = x[rows].to(self.x.dtype) - y[columns]
                 squared = differences.square().sum(1)
-                yield _Near(
-                    rows, columns, differences, *_evaluate(squared, *self.kernel, with_slopes)
-                )
+                results = _evaluate(squared, *self.kernel, with_slopes, Scratch(squared))
+                yield _Near(rows, columns, differences, *results)
 
 
 class _Gradients:
@@ -143,21 +154,29 @@ class _Gradients:
 
 
 def _evaluate(
-    squared: Tensor, kernel: str, bandwidths: Tensor, with_slopes: bool
+    squared: Tensor, kernel: str, rates: Tensor, with_slopes: bool, scratch: Scratch
 ) -> tuple[Tensor, Tensor]:
-    """The kernel and, if asked, the c for which its gradient in x is c (x - y)."""
-    argument = squared if kernel == "rbf" else squared.sqrt()
+    """The kernel and, if asked, the c for which its gradient in x is c (x - y).
+
+    A rate multiplies the distance, or for "rbf" its square, inside the exponential.
+    """
+    argument = squared if kernel == "rbf" else squared.sqrt_()
+    values, term = scratch("values", squared.shape), scratch("term", squared.shape)
+    slopes = scratch("slopes", squared.shape if with_slopes else (0,))
     if kernel == "energy":
-        values, slopes = -argument, gradient_for(squared, with_slopes).sub_(1)
+        torch.neg(argument, out=values)
+        slopes.fill_(-1)
     else:
-        values, slopes = torch.zeros_like(squared), gradient_for(squared, with_slopes)
-        for rate in bandwidths ** (-2 if kernel == "rbf" else -1):
-            term = (argument * (-0.5 * rate if kernel == "rbf" else -rate)).exp_()
-            values.add_(term, alpha=1 / len(bandwidths))
+        values.zero_()
+        slopes.zero_()
+        for rate in rates:
+            torch.mul(argument, rate, out=term).exp_()
+            values.add_(term, alpha=1 / len(rates))
             if with_slopes:
-                slopes.addcmul_(term, rate, value=-1 / len(bandwidths))
+                slopes.addcmul_(term, rate, value=(2 if kernel == "rbf" else 1) / len(rates))
     if with_slopes and kernel != "rbf":
-        slopes.div_(argument).masked_fill_(argument == 0, 0)
+        is_zero = torch.eq(argument, 0, out=scratch("zero", squared.shape, torch.bool))
+        slopes.div_(argument).masked_fill_(is_zero, 0)
     return values, slopes
 
 
@@ -169,9 +188,8 @@ def kernel_sum(
     gradients = _Gradients(pairs, need_x, need_y)
     totals = x.new_zeros(x.shape[:2], dtype=widest(x.device))
     for strip, values, slopes in pairs.far(need_x or need_y):
-        totals[strip] = values.sum(2, dtype=totals.dtype)
+        totals[strip] = pairs.summable(values).sum(2, dtype=totals.dtype)
         gradients.add_far(strip, slopes)
-        del values, slopes
     for some in pairs.near(need_x or need_y):
         add_rows(totals.flatten(), some.rows, some.values.to(totals.dtype))
         gradients.add_near(some)
@@ -192,9 +210,8 @@ def kernel_blocks(x: Tensor, y: Tensor | None, kernel: str, bandwidths: Tensor) 
     pairs = _Pairs(_pooled(x), None if y is None else _pooled(y), (kernel, bandwidths), plan)
     blocks = x.new_zeros((len(x), len(others)), dtype=widest(x.device))
     for strip, values, _ in pairs.far():
-        by_set = values[0].unflatten(1, others.shape[:2]).sum(2, dtype=blocks.dtype)
-        add_rows(blocks, _set_of(strip.rows, x), by_set)
-        del values, by_set
+        by_set = pairs.summable(values)[0].unflatten(1, others.shape[:2])
+        add_rows(blocks, _set_of(strip.rows, x), by_set.sum(2, dtype=blocks.dtype))
     for some in pairs.near():
         places = some.rows // x.shape[1] * len(others) + some.columns // others.shape[1]
         add_rows(blocks.flatten(), places, some.values.to(blocks.dtype))
@@ -226,10 +243,9 @@ def kernel_backward(
     others = x if y is None else y
     pairs = _Pairs(_pooled(x), None if y is None else _pooled(y), (kernel, bandwidths), plan)
     gradients = _Gradients(pairs, need_x, need_y)
-    for strip, values, slopes in pairs.far(True):
+    for strip, _, slopes in pairs.far(True):
         slopes[0].unflatten(1, others.shape[:2]).mul_(weights[_set_of(strip.rows, x), :, None])
         gradients.add_far(strip, slopes)
-        del values, slopes
     for some in pairs.near(True):
         some.slopes.mul_(weights[some.rows // x.shape[1], some.columns // others.shape[1]])
         gradients.add_near(some)

@@ -1,7 +1,9 @@
 """Cuts work into strips of rows, so that temporaries stay within the memory budget."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from math import prod
 
+import torch
 from torch import Tensor
 
 from fastgssl.backends.budget import budget_for
@@ -25,6 +27,23 @@ def strips(count: int, row_size: int, *inputs: Tensor) -> Iterator[slice]:
     most = _CPU_ELEMENTS if device.type == "cpu" else _DEVICE_ELEMENTS
     elements = min(most, max(_LEAST_ELEMENTS, budget // _BYTES_AN_ELEMENT))
     return spans(count, elements // max(1, row_size))
+
+
+class Scratch:
+    """Temporaries that each strip takes over from the last one.
+
+    Allocated anew for every strip, they leave gaps in a CPU's heap that are several times as large.
+    """
+
+    def __init__(self, like: Tensor) -> None:
+        self._like = like
+        self._buffers: dict[str, Tensor] = {}
+
+    def __call__(self, name: str, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
+        size = prod(shape)
+        if name not in self._buffers or len(self._buffers[name]) < size:
+            self._buffers[name] = self._like.new_empty(size, dtype=dtype)
+        return self._buffers[name][:size].view(shape)
 
 
 def gradient_for(x: Tensor, needed: bool) -> Tensor:
