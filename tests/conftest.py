@@ -4,6 +4,8 @@ import contextlib
 import importlib
 import importlib.util
 import os
+import zlib
+from collections import defaultdict
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Triton's interpreter multiplies tiny tiles
@@ -17,17 +19,23 @@ from fastgssl.backends import selection
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
+QUICK_CASES = 12  # of one test, with --fast
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where tests put tensors: cpu or cuda")
     parser.addoption("--large", action="store_true", help="also run the tests marked large")
-    parser.addoption("--fast", action="store_true", help="leave out the tests that take longest")
+    parser.addoption("--fast", action="store_true", help="run a sample of the quick tests")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "large: needs minutes or gigabytes; runs with --large")
     if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
         torch.set_num_threads(max(1, torch.get_num_threads() // int(workers)))
+
+
+def _params(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
 
 
 def _may_skip_the_kernels(item, params):
@@ -41,20 +49,32 @@ def _may_skip_the_kernels(item, params):
     )
 
 
+def _quick(items):
+    """A fixed sample of each test's cases, but no slow test and none in Triton's interpreter."""
+    cases = defaultdict(list)
+    for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
+        if not item.get_closest_marker("slow") and _params(item).get("backend") != "triton":
+            cases[item.nodeid.partition("[")[0]].append(item)
+    return [item for same_test in cases.values() for item in same_test[:QUICK_CASES]]
+
+
 def pytest_collection_modifyitems(config, items):
     device = torch.device(config.getoption("device"))
 
     def wanted(item):
         if item.get_closest_marker("large") and not config.getoption("large"):
             return False
-        params = item.callspec.params if hasattr(item, "callspec") else {}
+        params = _params(item)
         backend = str(params.get("backend", ""))
         if backend == "auto":
             return device.type == "cpu" and _may_skip_the_kernels(item, params)
         return device.type == "cpu" or not backend.startswith("cpp")
 
-    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
-    items[:] = filter(wanted, items)
+    chosen = set(filter(wanted, items))
+    if config.getoption("fast"):
+        chosen = set(_quick(chosen))
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+    items[:] = [item for item in items if item in chosen]
 
 
 @pytest.fixture(autouse=True)

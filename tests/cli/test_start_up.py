@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from fastgssl.backends.cpp import library
@@ -27,6 +28,7 @@ def test_info(fastgssl):
     assert rows["backend cpp"] == rows["backend torch"] == "available"
 
 
+@pytest.mark.slow
 def test_without_the_extra_info_works_and_the_rest_says_what_to_install():
     done = python(
         "import sys\n"
@@ -43,6 +45,7 @@ def test_without_the_extra_info_works_and_the_rest_says_what_to_install():
     )
 
 
+@pytest.mark.slow
 def test_a_local_planetoid_run_imports_no_slow_library_that_it_does_not_need(fastgssl):
     write_planetoid(Path("Tiny"))
     done = python(
@@ -57,6 +60,7 @@ def test_a_local_planetoid_run_imports_no_slow_library_that_it_does_not_need(fas
     assert all(line.startswith("dgi epoch") for line in lines), done.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_beats_the_raw_pixels_on_the_cpp_backend(fastgssl):
     recipe = (Path(__file__).parents[2] / "make/demo.mk").read_text()
     line = recipe.split("-m fastgssl ")[1].splitlines()[0]

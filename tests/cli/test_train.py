@@ -42,6 +42,7 @@ def test_a_run_writes_what_fit_returns_with_its_ids_scores_and_pictures(fastgssl
         assert np.ptp(imread(f"run/{picture}")[..., :3], axis=2).max() > 0.3, "it has no colour"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_trains_and_its_model_embeds_the_same_rows(fastgssl, method):
     data = PEOPLE if recipe(method).level == "node" else MOLECULES
@@ -94,6 +95,7 @@ def test_resuming_skips_what_the_run_skipped(fastgssl):
     assert "untrained" in fastgssl("train dgi --out run --resume --scores").out
 
 
+@pytest.mark.slow
 def test_on_the_demos_graph_training_beats_both_baselines(fastgssl):
     line = "train dgi digits --default-features identity --epochs 40 --no-pictures --out run"
     assert "In place of its 64 features" in fastgssl(line).err

@@ -172,6 +172,7 @@ def test_every_public_name_has_a_case():
     assert public - set(" ".join(CASES).split()) == {"matmul"}  # no sparse tensor can be traced
 
 
+@pytest.mark.slow
 def test_compiles_once_without_a_graph_break(case):
     module, call = case
     twin = copy.deepcopy(module)
@@ -309,6 +310,7 @@ def test_copies_of_a_used_module(case):
         torch.testing.assert_close(evaluate(call, other, arguments), expected, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_the_drop_ins_import_no_peer_but_pyg_and_run_without_it():
     names = [m.name for m in pkgutil.iter_modules(compat.__path__)]
     imports = "; ".join(f"import fastgssl.compat.{name}" for name in names)

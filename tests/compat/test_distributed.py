@@ -3,6 +3,7 @@
 import functools
 import itertools
 
+import pytest
 import torch
 
 from bench.peers import load
@@ -93,6 +94,7 @@ def everything(group):
     return results | {"unequal": unequal_results(group), "error": error_with_one_wrong_rank(group)}
 
 
+@pytest.mark.slow
 def test_three_ranks():
     """One test, so that parallel workers start the ranks only once."""
     peer("open_clip.loss")

@@ -42,6 +42,7 @@ def with_a_built_graph(edge_index, x, edge_weight=None, targets=None):
     return {"graph": graph, "x": x, "edge_weight": edge_weight}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [
@@ -69,6 +70,7 @@ def test_an_op_compiles(case):
         assert_compiles(function, calls)
 
 
+@pytest.mark.slow
 def test_one_tensor_as_both_views_compiles():
     def losses(x):
         return fastgssl.info_nce(x, x) + fastgssl.mmd(x, x) + fastgssl.dgi_loss(x, x, x[0])
@@ -76,6 +78,7 @@ def test_one_tensor_as_both_views_compiles():
     assert_compiles(losses, [inputs.rows(inputs.Source(), *size) for size in SIZES])
 
 
+@pytest.mark.slow
 def test_readout_compiles_without_being_told_the_number_of_graphs():
     calls = [inputs.pooled(inputs.Source(), *size) for size in SIZES]
     assert_compiles(lambda x, batch, num_graphs: fastgssl.readout(x, batch), calls)
@@ -94,6 +97,7 @@ def test_the_ops_without_gradients_compile():
     assert_compiles(function, [arguments(*size) for size in SIZES], evaluate=value_only)
 
 
+@pytest.mark.slow
 def test_a_step_that_reads_and_writes_a_bank_compiles():
     def step(bank, x, y):
         loss = fastgssl.bank_info_nce(x, y, bank)
@@ -121,6 +125,7 @@ def test_a_compiled_op_still_checks_indices(device):
         compiled(x, x, torch.arange(1, 4))
 
 
+@pytest.mark.slow
 def test_a_training_step_compiles_through_inductor():
     def loss(graph, x, edge_weight):
         hidden = fastgssl.spmm(graph.with_weights(edge_weight), x)

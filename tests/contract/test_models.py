@@ -35,6 +35,7 @@ def test_a_model_first_called_in_inference_mode_can_then_train(name, training):
     assert any(p.grad is not None and p.grad.any() for p in model.parameters())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "method"),
     [("DGI", "forward"), ("InfoGraph", "forward"), ("CGNN", "embed"), ("MLGCL", "embed")],

@@ -119,6 +119,7 @@ def test_meta_tensors_in_the_ops_without_gradients():
     assert actual == results()
 
 
+@pytest.mark.slow
 def test_importing_loads_nothing_beyond_torch_and_the_light_layers(request):
     """What `import fastgssl` costs is what it imports, which unlike a timing is exact."""
     script = (

@@ -55,6 +55,7 @@ def search(backend, set_threads, request):
     return run
 
 
+@pytest.mark.slow
 def test_any_entry_at_any_shape_layout_and_dtype(search, backend, brief):
     def check(case, n, m, d, dtype, layout, seed):
         def function(**arguments):

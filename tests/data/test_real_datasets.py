@@ -18,6 +18,7 @@ def assert_same_edges(ours, theirs):
     assert sorted(ours.edge_index.T.tolist()) == sorted(theirs.edge_index.T.tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "nodes", "edges", "features", "classes"),
     [

@@ -3,6 +3,7 @@
 import csv
 import io
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -33,6 +34,7 @@ def saved(preamble, style, rows):
     return preamble + text.getvalue()
 
 
+@pytest.mark.slow
 @QUICK
 @given(ids=st.lists(IDS, min_size=2, max_size=6, unique=True), style=STYLES, preamble=PREAMBLES)
 def test_edges_features_and_labels_survive(write, ids, style, preamble):
@@ -51,6 +53,7 @@ def test_edges_features_and_labels_survive(write, ids, style, preamble):
     assert views.labels(dataset) == labels
 
 
+@pytest.mark.slow
 @settings(QUICK, max_examples=400)
 @given(
     role=st.sampled_from(["source", "features", "labels", "split"]),

@@ -135,6 +135,7 @@ def everything_matches(group, counts):
     return banks_match(group, counts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts", SHARDS, ids=str)
 def test_ranks_give_the_one_process_loss_gradients_and_bank(counts):
     banks = run_on_ranks(len(counts), everything_matches, counts)

@@ -50,6 +50,7 @@ def test_it_learns_on_generated_data_when_given_none(name, monkeypatch):
     assert np.mean(losses[-3:]) < np.mean(losses[:3])
 
 
+@pytest.mark.slow
 def test_it_trains_on_samples_and_resumes_with_the_same_bits(name, tmp_path):
     with pytest.raises(Interrupted):
         fit(name, one_graph(), out=tmp_path, progress=signal_at(3), **SMALL, **SAMPLED)

@@ -282,6 +282,7 @@ def test_more_pairs_than_int32_counts():
     assert pairwise_reduce(torch.add, x, x, graph)[-2:].tolist() == [count, count + 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["cosine", "squared_euclidean"])
 def test_memory_stays_within_a_budget(metric, device):
     count, labels = 2400, torch.arange(2400) % 60

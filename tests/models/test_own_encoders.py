@@ -87,6 +87,7 @@ def test_a_subclass_keeps_its_own_forward():
     assert loss.item() == pytest.approx(torch.tensor(2.0).log().item())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GNN_MODELS)
 def test_pyg_gat_trains(name):
     encoder = pytest.importorskip("torch_geometric.nn").GAT(FEATURES, WIDTH, 2, heads=2)

@@ -186,6 +186,7 @@ def test_a_handler_that_returns_lets_the_call_finish_and_may_call_kernels(backen
     assert loss.item() == pytest.approx(shares.mean().item() + math.log(negatives) - 10, abs=0.01)
 
 
+@pytest.mark.slow
 def test_python_exits_cleanly_while_a_daemon_thread_is_in_a_kernel():
     script = """
 import threading, torch

@@ -19,6 +19,7 @@ WAYS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "settings"), WAYS)
 def test_a_run_stopped_again_and_again_ends_with_the_same_bits(method, settings, tmp_path):
     settings = {"epochs": 6, **settings}

@@ -207,6 +207,7 @@ def test_numpy_scalars_are_settings_too():
     assert (type(result.settings["epochs"]), result.settings["seed"]) == (int, 3)
 
 
+@pytest.mark.slow
 def test_importing_the_trainer_imports_no_extra():
     code = "import sys, fastgssl.train; fastgssl.load; print(*sys.modules)"
     output = subprocess.run(

@@ -4,6 +4,7 @@ import signal
 import time
 
 import numpy as np
+import pytest
 
 from tests.distributed.ranks import run_on_ranks
 from tests.train.graphs import METHODS, sampled, train
@@ -48,6 +49,7 @@ def kill_every_method(_, folder):
     return resumed_midway
 
 
+@pytest.mark.slow
 def test_runs_killed_at_random_moments_resume_to_the_same_embeddings(tmp_path):
     (resumed_midway,) = run_on_ranks(1, kill_every_method, tmp_path)
     assert resumed_midway > 0

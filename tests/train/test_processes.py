@@ -94,6 +94,7 @@ def check_training(group):
         assert_ranks_agree(train(method, dtype="bfloat16", **settings), group)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [2, 3])
 def test_many_processes_train_as_one_does(size):
     run_on_ranks(size, check_training)
@@ -140,6 +141,7 @@ def check_ddp(group, counts):
     torch.testing.assert_close(encoder.weight.grad, plain.weight.grad)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts", [(5, 3), (7, 0, 2)])
 def test_ddp_with_unequal_rows_gives_the_one_process_gradients(counts):
     run_on_ranks(len(counts), check_ddp, counts)
@@ -166,6 +168,7 @@ def check_resuming(group, folder):
     assert folder.exists() == (group.rank() == 0)
 
 
+@pytest.mark.slow
 def test_resumes_on_as_many_processes_and_on_another_number(tmp_path):
     run_on_ranks(2, check_resuming, tmp_path)
 
@@ -232,6 +235,7 @@ def check_mistakes(group, folder):
         train("dgi", group=group, out=folder, resume=True)
 
 
+@pytest.mark.slow
 def test_a_mistake_in_one_process_ends_all(tmp_path):
     run_on_ranks(2, check_mistakes, tmp_path)
 
@@ -257,6 +261,7 @@ def test_a_dead_process_ends_the_others_without_waiting_for_the_timeout():
     assert seconds < 100
 
 
+@pytest.mark.slow
 def test_a_silent_process_ends_the_others_at_the_timeout():
     _, (_, message) = run_on_ranks(2, lose_the_first_rank, True, timedelta(seconds=2))
     assert "Timed out" in message

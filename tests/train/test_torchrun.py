@@ -48,6 +48,7 @@ def assert_equals_one_process(folder):
     np.testing.assert_allclose(ours, alone, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_processes_on_one_host(run_isolated):
     launch = f"GLOO_SOCKET_IFNAME=lo {TORCHRUN} --master-addr 127.0.0.1 --nproc-per-node 2"
     output = run_isolated(f"{launch} -m fastgssl {TRAIN} --out run")
@@ -55,6 +56,7 @@ def test_two_processes_on_one_host(run_isolated):
     assert_equals_one_process("run")
 
 
+@pytest.mark.slow
 def test_two_hosts_without_a_shared_folder(run_isolated):
     def host(rank):
         return (
