@@ -18,6 +18,15 @@ def test_it_is_its_dense_form(name):
     assert_matches(example(name), lambda **given: entry.dense(**given)(), **inputs)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:compile=True failed")
+@pytest.mark.parametrize("name", ["student_t", "catalogue"])  # a masked sum, and a log-sum-exp
+def test_compile_fuses_it(name):
+    entry = GALLERY[name]
+    inputs = entry.inputs(Shape(70, 6))
+    assert_matches(example(name, compile=True), lambda **given: entry.dense(**given)(), **inputs)
+
+
 @every_example
 def test_it_is_under_15_lines_and_on_its_page(name):
     source = (FOLDER / f"{name}.py").read_text()

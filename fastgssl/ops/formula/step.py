@@ -107,8 +107,7 @@ class Runner:
             inputs = [x.contiguous().detach() for x in (scores, *others)]
             run = (_compiled if fused else _traced)(self.step, tuple(map(_Kind.of, inputs)))
             results = list(run(*inputs))
-            if _overwrites(self.step):
-                return results
+        # Within a compiled step, this write makes Inductor's CPU code generator fail.
         if self.step.needs[0]:
             scores.copy_(results.pop(1))
         return results
@@ -116,11 +115,6 @@ class Runner:
 
 def all_finite(tensors: Sequence[Tensor | None]) -> bool:
     return all(x is None or math.isfinite(x.sum()) for x in tensors)
-
-
-def _overwrites(step: Step) -> bool:
-    """Whether a traced step writes the slopes itself. Inductor cannot fuse that with a max."""
-    return step.needs[0] and step.reduce in ("sum", "logsumexp")
 
 
 class _Kind(NamedTuple):
@@ -140,12 +134,6 @@ def _traced(step: Step, kinds: tuple[_Kind, ...]) -> Callable[..., Sequence[Tens
     """`step.run` as plain calls with no autograd, for strips of any size."""
     from torch.fx.experimental.proxy_tensor import make_fx  # a second to import
 
-    def run(scores: Tensor, *others: Tensor) -> list[Tensor]:
-        results = step.run(scores, *others)
-        if _overwrites(step):
-            scores.copy_(results.pop(1))
-        return results
-
     def trace() -> Callable[..., Sequence[Tensor]]:
         examples = [
             torch.ones(
@@ -155,7 +143,7 @@ def _traced(step: Step, kinds: tuple[_Kind, ...]) -> Callable[..., Sequence[Tens
             )
             for kind in kinds
         ]
-        return make_fx(lambda *inputs: run(*inputs), tracing_mode="symbolic")(*examples)
+        return make_fx(lambda *inputs: step.run(*inputs), tracing_mode="symbolic")(*examples)
 
     # A new thread has autograd on. The caller, inside a torch.library op, may have it off.
     with ThreadPoolExecutor(1) as pool:
