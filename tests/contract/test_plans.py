@@ -45,7 +45,8 @@ def turn_of(case, plan):
 @pytest.mark.usefixtures("_poisoned_outputs")
 def test_each_plan_matches_the_reference(case, plan, backend, brief, request):
     """The dtypes take turns, so that each meets each plan in several cases."""
-    size = (37, 21, 9) if brief else (421, 270, 9)
+    small = (70, 131, 9) if plan == "tiles" else (37, 21, 9)  # the first ends in a partial tile
+    size = small if brief else (421, 270, 9)
     turn = DTYPES[turn_of(case, plan) % len(DTYPES)]
     for dtype in DTYPES if request.config.getoption("large") else [turn]:
         with force_plan(plan):

@@ -66,7 +66,7 @@ TRITON = [
     Fault("dropped tail tile", "kernels/tile_loop.py",
           "span = tl.cdiv(tl.cdiv(column_count, plan.columns), splits)",
           "span = tl.cdiv(tl.maximum(column_count // plan.columns, 1), splits)",
-          "values pairwise_logsumexp"),
+          "plans each_plan info_nce tiles"),
     Fault("float32 products lose their low half", "kernels/tile_loop.py",
           "total = tl.dot(a[1], b[0], total)", "pass", "values info_nce float32"),
     Fault("tiles not scaled for float16", "kernels/tile_loop.py",
