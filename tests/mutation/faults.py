@@ -113,7 +113,7 @@ AUTOGRAD = [
           "gradient * upstream.to(gradient.dtype)", "gradient.mul_(upstream.to(gradient.dtype))",
           "autograd twice"),
     Fault("second derivatives silently zero", "fastgssl/ops/derivatives.py",
-          "_Gradients.apply(dense, known, upstream, *inputs)", "known", "derivatives penalty"),
+          "_Gradients.apply(dense, known, upstream, *inputs)", "known", "derivatives third_order"),
     Fault("gradients made under no_grad", "fastgssl/ops/autograd.py",
           " and torch.is_grad_enabled()", "", "modes no_gradient_work"),
     Fault("mean's edge weights miss the divisor", "fastgssl/ops/aggregation.py",
