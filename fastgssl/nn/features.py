@@ -73,6 +73,11 @@ def compact(x: Tensor) -> Tensor:
     return x.to_dense()
 
 
+def is_dense(x: Tensor) -> bool:
+    """Whether `x` holds floats, and is not mostly zeros."""
+    return x.is_floating_point() and _density(x) >= _SPARSE_DENSITY
+
+
 def choose_scaling(x: Tensor, for_counts: str, *, may_centre: bool = False) -> str:
     """`for_counts` for indicators and sparse counts, and "standard" for measurements.
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from torch import nn
 
 from fastgssl.models import registry
+from fastgssl.nn.features import is_dense
 from fastgssl.train import footprint
 from fastgssl.train.recipes import Recipe, recipe, settings_of, split_settings
 
@@ -12,11 +13,15 @@ if TYPE_CHECKING:  # the readers import extras
     from fastgssl.data import Dataset
 
 FOR_GRAPHS, FOR_EDGES, FOR_FEATURES, FOR_SAMPLES = "infograph", "walk", "dgi", "dgi"
-CHOICES = (FOR_FEATURES, FOR_SAMPLES, FOR_GRAPHS, FOR_EDGES)
+FOR_DENSE = "mlgcl"
+CHOICES = (FOR_FEATURES, FOR_SAMPLES, FOR_GRAPHS, FOR_EDGES, FOR_DENSE)
+_FEW_NODES = 10_000  # MLGCL's time grows with their square
+_MANY_COLUMNS = 32  # its masks would take too much from fewer
 WIDER = {"hidden_channels": 64, "num_layers": 4}  # for a set of graphs
 RULE = (
     f"A set of graphs gets a wide {FOR_GRAPHS}. One graph gets {FOR_FEATURES} if it has features, "
-    f"and {FOR_EDGES} if not. A graph too large for one batch gets {FOR_SAMPLES} on samples."
+    f"and {FOR_EDGES} if not. A small graph with many dense features gets {FOR_DENSE}, and a "
+    f"graph too large for one batch gets {FOR_SAMPLES} on samples."
 )
 
 
@@ -40,7 +45,7 @@ def choose(dataset: "Dataset", given: dict[str, Any], earlier: dict[str, Any] | 
     if dataset.batch is not None and not dataset.labels_on_nodes:
         size = {} if isinstance(given.get("encoder"), nn.Module) else WIDER
         return _choice(FOR_GRAPHS, size, given, "this is a set of graphs")
-    settings = split_settings(given)[1]
+    options, settings = split_settings(given)
     room = footprint.capacity(settings.device) / 2
     is_bare = dataset.placeholder_features and dataset.batch is None
     facts = f"this is one graph {'without' if is_bare else 'with'} features"
@@ -49,6 +54,8 @@ def choose(dataset: "Dataset", given: dict[str, Any], earlier: dict[str, Any] | 
     if settings.fanout or settings.micro_batch:
         depth = {"num_layers": len(settings.fanout)} if settings.fanout else {}
         return _choice(FOR_SAMPLES, depth, given, f"{facts}, to be taken in parts")
+    if not is_bare and _suits_dense(dataset, options, room):
+        return _choice(FOR_DENSE, {}, given, "this is one small graph with dense features")
     if is_bare and "encoder" not in given:
         method = FOR_EDGES
     else:
@@ -61,6 +68,17 @@ def choose(dataset: "Dataset", given: dict[str, Any], earlier: dict[str, Any] | 
     sampling = {"fanout": footprint.fanout_for(_sized(FOR_SAMPLES, given))}
     excess = f"too large for one batch (about {need / 1e9:,.1f} GB)"
     return _choice(FOR_SAMPLES, sampling, given, f"{facts}, {excess}")
+
+
+def _suits_dense(dataset: "Dataset", options: dict[str, Any], room: float) -> bool:
+    return (
+        dataset.batch is None
+        and dataset.num_nodes <= _FEW_NODES
+        and dataset.num_features >= _MANY_COLUMNS
+        and is_dense(dataset.x)
+        and options.keys() <= settings_of(registry.find(FOR_DENSE)).keys()
+        and footprint.step_bytes(_sized(FOR_DENSE, options), dataset) <= room
+    )
 
 
 def _sized(method: str, given: dict[str, Any]) -> Recipe:

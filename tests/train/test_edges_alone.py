@@ -25,6 +25,10 @@ def bare(dataset=None, kind=None):
     return with_default_features(dataclasses.replace(dataset, x=no_features(len(dataset.x))), kind)
 
 
+def dense():
+    return one_graph(x=torch.arange(41 * 40.0).view(41, 40).sin())
+
+
 def pairs_of(edges):
     return {frozenset(pair) for pair in edges.T.tolist()}
 
@@ -72,6 +76,7 @@ def test_what_the_caller_chose_or_built_keeps_the_old_features():
     [
         (bare, "walk", "one graph without features"),
         (one_graph, "dgi", "one graph with features"),
+        (dense, "mlgcl", "one small graph with dense features"),
         (graph_set, "infograph", "a set of graphs"),
     ],
 )
@@ -82,13 +87,20 @@ def test_auto_is_the_method_that_it_names(data, method, cause):
     np.testing.assert_array_equal(chosen.embeddings, named.embeddings)
 
 
+def test_auto_keeps_dgi_for_sparse_features_many_nodes_or_its_own_settings(monkeypatch):
+    assert type(fit("auto", one_graph(x=torch.eye(41)), **QUICK).model) is DGI
+    assert type(fit("auto", dense(), corruption="rewire", **QUICK).model) is DGI
+    monkeypatch.setattr("fastgssl.train.auto._FEW_NODES", 40)
+    assert type(fit("auto", dense(), **QUICK).model) is DGI
+
+
 def test_auto_widens_only_a_built_in_encoder_for_a_set():
     assert fit("auto", graph_set(), epochs=1).embeddings.shape == (11, 256)
     own = fastgssl.models.GIN(5, 8)
     assert fit("auto", graph_set(), epochs=1, encoder=own).settings["hidden_channels"] == 32
 
 
-@pytest.mark.parametrize("data", [bare, one_graph])
+@pytest.mark.parametrize("data", [bare, one_graph, dense])
 def test_auto_samples_when_memory_is_short_and_resumes_so_anywhere(data, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(footprint, "capacity", lambda device: 1000)
