@@ -27,6 +27,7 @@ class Stages {
     thickness_ = side / kCell * ceil_div(thread_count(), 8);
     const int64_t copied = std::min((thread_count() - 1) * std::min(thickness_ * kCell, shape.rows),
                                     std::max(shape.rows, shape.columns));
+    room -= room / 10;  // for threads' stacks, the allocator's gaps and whole huge pages
     room -= scratch_bytes(side) + 4 * copied * shape.width;
     const int64_t capacity =
         std::clamp<int64_t>(room, 0, bytes_worth_keeping(shape)) / (4 * kCellSize);

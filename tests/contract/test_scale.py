@@ -29,8 +29,11 @@ def _compiled(interpreted):
 
 
 def check_repeated_views(copies, negatives, dtype):
+    """The copies are shuffled, or a tile read from a wrong place could hold the right rows."""
+    order = torch.randperm(128 * copies)
+
     def ours(a, b):
-        a, b = a.repeat(copies, 1), b.repeat(copies, 1)
+        a, b = a.repeat(copies, 1)[order], b.repeat(copies, 1)[order]
         return 1024 * fastgssl.info_nce(a, b, temperature=0.25, negatives=negatives)
 
     def direction(a, b):
