@@ -220,7 +220,8 @@ Shape with_dtype(Shape shape, Dtype dtype) {
 // A tile, and as much again for its pairs of bfloat16 or for the operands of AMX or the vendor.
 int64_t scratch_bytes(int64_t side) {
   const int copies = kHasPairedProducts || vendor_product() ? 2 : 1;
-  return thread_count() * (4 * (side + 6) * (side + 16) * copies + 270'000);
+  const int64_t packed = vendor_product() ? 700'000 : 270'000;  // the vendor packs them again
+  return thread_count() * (4 * (side + 6) * (side + 16) * copies + packed);
 }
 
 // Larger tiles repay their packing better, but leave the level-2 cache. That costs the step more
