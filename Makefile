@@ -59,7 +59,7 @@ docs: $(READY) ## Build the manual and its API pages into build/manual/site; a w
 test: lint docs ## Lint, build the manual, then run the test suite
 	$(PYTHON) -m pytest -n auto --maxprocesses 8 --dist worksteal $(PYTEST_ARGS)
 
-test-fast: $(READY) ## Run a sample of the quick tests, in a minute and a half
+test-fast: $(READY) ## Run a sample of the quick tests, in about a minute
 	$(PYTHON) -m pytest -n auto --maxprocesses 8 --dist worksteal -q --fast $(PYTEST_ARGS)
 
 CXX_SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h')

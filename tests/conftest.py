@@ -19,7 +19,7 @@ from fastgssl.backends import selection
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
-QUICK_CASES = 12  # of one test, with --fast
+QUICK_CASES = 4  # of one test, with --fast
 
 
 def pytest_addoption(parser):
