@@ -88,7 +88,7 @@ def tile_loop_beats_blas(x: torch.Tensor, y: torch.Tensor) -> bool:
         and not torch.is_autocast_enabled("cpu")
         and not transforms_active()
         and not tangents_possible()
-        and load("cpp").blas_is_slow()
+        and load("cpp").blas_is_slow(x.shape[0] * y.shape[0])
     )
 
 

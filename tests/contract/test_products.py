@@ -17,7 +17,7 @@ from tests.contract.tolerance import assert_matches
 
 @pytest.fixture(autouse=True)
 def _slow_blas(monkeypatch):
-    monkeypatch.setattr(cpp, "blas_is_slow", lambda: True)
+    monkeypatch.setattr(cpp, "blas_is_slow", lambda pairs: True)
 
 
 def operands(n=700, m=203, width=67):
@@ -90,5 +90,5 @@ def test_other_products_are_left_to_torch(monkeypatch):
         assert linear(x, weight).dtype == torch.bfloat16
     with fastgssl.use_backend("torch"):
         assert_matches(linear, functional.linear, x, weight)
-    monkeypatch.setattr(cpp, "blas_is_slow", lambda: False)
+    monkeypatch.setattr(cpp, "blas_is_slow", lambda pairs: False)
     assert not primitives(lambda: linear(x, weight))

@@ -7,6 +7,7 @@ exports (see `csrc/export.h`).
 import contextlib
 import ctypes
 import functools
+import math
 import os
 import struct
 import threading
@@ -142,12 +143,19 @@ def _cpu_level() -> int:
     return ctypes.CDLL(str(_path("dispatch"))).fastgssl_cpu_level()
 
 
+def blas_is_slow(pairs: int) -> bool:
+    """Whether torch's BLAS is behind the tile loop on a product with this many results."""
+    return pairs >= _slow_from()
+
+
 @functools.cache
-def blas_is_slow() -> bool:
-    """Whether torch's BLAS is MKL on an AMD CPU with AVX-512, where it leaves that unused."""
-    is_wide = any(name.startswith("avx512") for name in supported_instruction_sets())
-    is_amd = is_wide and ctypes.CDLL(str(_path("dispatch"))).fastgssl_cpu_is_amd()
-    return bool(is_amd and torch.backends.mkl.is_available())
+def _slow_from() -> float:
+    """On an AMD CPU, MKL leaves AVX-512 unused, and with AVX2 it lags only on large results."""
+    sets = [name for name in supported_instruction_sets() if name.startswith("avx")]
+    is_amd = sets and ctypes.CDLL(str(_path("dispatch"))).fastgssl_cpu_is_amd()
+    if not (is_amd and torch.backends.mkl.is_available()):
+        return math.inf
+    return 0 if sets[0].startswith("avx512") else 2**20
 
 
 _chosen: _Library | None = None

@@ -4,6 +4,7 @@ elementwise   the torch calls that a formula may make
 recording     calls the formula once, on stand-ins, and writes down those calls
 program       replays them on a strip
 operands      the formula's other arguments, and their strips
+ids           integer operands as floats, where that is faster and changes nothing
 scores        the strips of scores, and the products that carry gradients back
 step          one strip's row results and slopes
 sweep         the loop over strips

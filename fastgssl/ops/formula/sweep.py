@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from fastgssl.ops.formula.ids import with_float_ids
 from fastgssl.ops.formula.operands import Operand, Strips
 from fastgssl.ops.formula.program import parse
 from fastgssl.ops.formula.scores import DotProducts, SquaredDistances
@@ -37,6 +38,8 @@ class Matrices:
         operands: Sequence[Operand],
         needs: Sequence[bool],
     ) -> None:
+        if x.is_cpu and reduction.execution == "compiled":
+            operands = with_float_ids(reduction.program, operands)
         self.count = len(x)
         self.height, self.part_height = _heights(reduction, x, len(y), sum(needs[2:]))
         self.scores = (SquaredDistances if reduction.distances else DotProducts)(x, y, *needs[:2])
