@@ -158,7 +158,7 @@ class Embedder:
         elif count * self._width > WHOLE_ELEMENTS and model._embeds_by_layers:
             return self._layer_by_layer(scratch)
         elif count * self._width > WHOLE_ELEMENTS and fanout:
-            batching = Samples(source, model, fanout, self.settings.batch_nodes)
+            batching = Samples(source, fanout, self.settings.batch_nodes)
         else:  # one piece, which the other processes need not wait for
             wholes = [source.whole()] if self.processes.rank == 0 else []
             return (_checked(embed_batch(model, whole)) for whole in wholes)
@@ -169,7 +169,7 @@ class Embedder:
         """Each layer is finished for all nodes, into a temporary file, before the next begins."""
         model, source, encoder = self.model, self.source, self.model._built_in_encoder
         assert encoder is not None
-        sampler = Samples(source, model, (None,), 1).sampler
+        sampler = source.sampler
 
         def layer(number: int, inputs: Tensor, targets: Tensor) -> Tensor:
             nodes, edges, graph = sampler.sample(targets, (None,))

@@ -146,3 +146,16 @@ def test_sampling_defaults_to_the_full_batch_s_number_of_steps(settings, epochs)
     # MLGCL's default is 15 steps, and an epoch of these samples is 4.
     result = fit("mlgcl", one_graph(), hidden_channels=8, **(sampled("mlgcl") | settings))
     assert len(result.losses) == result.settings["epochs"] == epochs
+
+
+def test_training_and_embedding_share_one_sorted_copy_of_the_edges(in_pieces, monkeypatch):
+    built, build = [], Sampler.__init__
+
+    def counted(sampler, *arguments, **options):
+        built.append(sampler)
+        build(sampler, *arguments, **options)
+
+    monkeypatch.setattr(Sampler, "__init__", counted)
+    in_pieces()
+    fit("dgi", one_graph(), epochs=1, hidden_channels=8, num_layers=2, fanout=[3, 3])
+    assert len(built) == 1

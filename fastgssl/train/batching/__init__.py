@@ -42,10 +42,10 @@ def choose_batching(
                 f"fanout needs one number per layer, but has {len(fanout)} where num_layers is "
                 f"{len(encoder.layers)}"
             )
-        return Samples(source, model, fanout, settings.batch_nodes)
+        return Samples(source, fanout, settings.batch_nodes)
     if encoder is None:
         raise ValueError("micro_batch with your own encoder needs fanout, to know its depth")
-    return Samples(source, model, (None,) * len(encoder.layers), dataset.num_nodes)
+    return Samples(source, (None,) * len(encoder.layers), dataset.num_nodes)
 
 
 class Epochs:

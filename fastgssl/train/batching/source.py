@@ -1,5 +1,6 @@
 """A dataset as one model takes it."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -9,6 +10,7 @@ from fastgssl.models.base import Method
 from fastgssl.models.batch import Batch
 from fastgssl.nn.features import compact
 from fastgssl.ops.graph import Graph
+from fastgssl.train.batching.neighbourhoods import Sampler
 from fastgssl.train.batching.rows import take_rows
 
 if TYPE_CHECKING:  # the readers import extras
@@ -35,6 +37,13 @@ class Source:
         self._dense = model.level == "graph"
         if not (dataset.memory_mapped or self._dense or model._outside_encoder is not None):
             self.x = compact(dataset.x)
+        encoder = model._built_in_encoder
+        self._sums_neighbours = encoder is not None and encoder._sums_neighbours
+
+    @functools.cached_property
+    def sampler(self) -> Sampler:
+        """Training and embedding share it, since it holds a sorted copy of all the edges."""
+        return Sampler(self.dataset, self.device, self.dtype, rescale=self._sums_neighbours)
 
     def place(self, tensor: Tensor) -> Tensor:
         tensor = tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)

@@ -94,7 +94,9 @@ def write_links(folder: Path, dataset: Dataset, hidden: np.ndarray | None) -> No
     """[2, L], the pairs that `links` must not suggest. Either order of a pair stands for both."""
     edges = dataset.edge_index.cpu()
     kept = (edges[0] < edges[1]).numpy() if is_symmetric(edges) else slice(None)
-    parts = [edges.numpy().astype(np.int32)[:, kept], *([] if hidden is None else [hidden])]
+    # Row by row, the mask needs no array of indices and no copy of the edges that it leaves out.
+    seen = np.stack([ends[kept].astype(np.int32) for ends in edges.numpy()])
+    parts = [seen, *([] if hidden is None else [hidden])]
     with atomic_write(folder / LINKS) as partial, partial.open("wb") as file:
         np.save(file, np.concatenate(parts, axis=1, dtype=np.int32))
 
